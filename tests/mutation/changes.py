@@ -1,77 +1,176 @@
 """The mutants of a source file: small changes that each make a check weaker."""
 
 import ast
+import copy
+from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
-KINDS = ("require", "premise", "all", "conjunct", "rounding", "strict")
-"""From the most important to the least."""
+KINDS = ("refusal", "step", "premise", "covers", "condition", "all", "part", "strict", "end", "extreme", "rounding")
+KINDS_OF_BOUNDS = ("all", "rounding")
+"""The others are about the logic of a checker."""
+
 EXACT = {"ULP": "0.0", "TINY": "0.0", "LOOSE": "1.0"}
-RELAXED = {ast.Lt: ast.LtE, ast.Gt: ast.GtE}
+RELAXED, TIGHTENED = {ast.Lt: ast.LtE, ast.Gt: ast.GtE}, {ast.LtE: ast.Lt, ast.GtE: ast.Gt}
+ENDS = {"low": "high", "high": "low", "least": "most", "most": "least"}
+EXTREMES = {"max": "min", "maximum": "minimum", "fmax": "fmin"}
+EXTREMES |= {b: a for a, b in EXTREMES.items()}
+EFFECTS = {"require", "append", "add", "update", "callback", "watch", "__init__"}
+"""Calls that stand alone as a statement, and are no step of a check."""
+
+
+@dataclass(frozen=True, eq=False)
+class Mutant:
+    """`code` takes the place of the expression `node`. `name` holds no line number, so it outlives other edits."""
+
+    path: Path
+    name: str
+    kind: str
+    node: ast.expr
+    code: str
+    compiled: bool
+
+    def source(self):
+        rows, node = self.path.read_bytes().splitlines(keepends=True), self.node
+        before = b"".join(rows[: node.lineno - 1]) + rows[node.lineno - 1][: node.col_offset]
+        after = rows[node.end_lineno - 1][node.end_col_offset :] + b"".join(rows[node.end_lineno :])
+        return f"{before.decode()}({self.code}){after.decode()}"
 
 
 @dataclass(frozen=True)
-class Mutant:
-    """`lines` is the text of the lines that a test must run to notice it. In a `require`, it must fail there."""
+class Place:
+    """Where a node stands. If `passes`, its truth lets something pass; if not, its truth refuses something."""
 
-    kind: str
-    line: int
-    old: str
-    new: str
-    source: str
-    lines: frozenset[str]
-    in_require: bool
+    names: tuple[str, ...] = ()
+    function: ast.FunctionDef | None = None
+    passes: bool = True
+    compared: bool = False
 
 
 def called(node):
     return getattr(node.func, "id", getattr(node.func, "attr", "")) if isinstance(node, ast.Call) else ""
 
 
-def without(items):
-    return [(item, items[:at] + items[at + 1 :]) for at, item in enumerate(items)]
+def changed(node, **fields):
+    node = copy.copy(node)
+    vars(node).update(fields)
+    return node
 
 
-def changes(node, deciding):
-    """Each kind of change to this node, with its new text. `deciding` is whether its truth lets something pass."""
+def renamed(call, name):
+    return ast.unparse(changed(call, func=changed(call.func, id=name, attr=name)))
+
+
+def refuses(node):
+    return isinstance(node, ast.If) and (
+        isinstance(node.body[0], ast.Raise) or ast.unparse(node.body[0]) == "return False"
+    )
+
+
+def logic(node, place):
+    """Each change as its kind, the expression, and its new text."""
     match node, called(node):
-        case ast.Call(), "require":
-            yield "require", "None"
-        case ast.Call(args=[claim, ast.Name() | ast.Tuple() | ast.IfExp() as premises, *rest]), "Theorem":
-            if ast.unparse(premises) != "()":
-                yield "premise", ast.unparse(ast.Call(node.func, [claim, ast.Tuple([]), *rest], node.keywords))
-        case ast.Call(func=ast.Attribute(value=value)), "all":
-            yield "all", ast.unparse(ast.Call(ast.Attribute(value, "any"), node.args, node.keywords))
-        case ast.Call(), "all":
-            yield "all", "any" + ast.unparse(node).removeprefix("all")
-        case ast.Call(args=[value, _]), "nextafter":
-            yield "rounding", ast.unparse(value)
-        case ast.Name(id=name, ctx=ast.Load()), _ if name in EXACT:
-            yield "rounding", EXACT[name]
+        case ast.Call(args=[holds, _]), "require":
+            yield "refusal", holds, "True"
+        case ast.If(test=test), _ if refuses(node):
+            yield "refusal", test, "False"
+        case ast.Expr(value=ast.Call() as call), _ if called(call) not in EFFECTS:
+            yield "step", call, "None"
+        case ast.For(iter=ast.Call(keywords=[_]) as call), _ if called(call) == "zip":
+            if any(called(inner) == "require" for inner in ast.walk(node)):
+                yield "step", call, ast.unparse(changed(call, keywords=[]))
+        case ast.Return(value=value), _ if place.names[-1] in ("covers", "implies"):
+            if not isinstance(value, ast.Constant):
+                yield "covers", value, "True"
+        case ast.Call(args=[_, ast.Name() | ast.Tuple(elts=[_, _, *_]) | ast.IfExp() as premises, *_]), "Theorem":
+            yield "premise", premises, "()"
         case ((ast.Tuple(elts=items) | ast.List(elts=items)), _):
-            for item, rest in without(items):
+            for item in items:
                 if called(item) == "Premise" or called(item).startswith("needs_"):
-                    yield "premise", ast.unparse(type(node)(rest))
-        case ast.BoolOp(op=ast.And(), values=values), _ if deciding:
-            yield from (("conjunct", ast.unparse(ast.BoolOp(ast.And(), rest))) for _, rest in without(values))
-        case ast.Compare(ops=ops), _ if deciding and any(type(op) in RELAXED for op in ops):
-            relaxed = [RELAXED.get(type(op), type(op))() for op in ops]
-            yield "strict", ast.unparse(ast.Compare(node.left, relaxed, node.comparators))
+                    yield "premise", node, ast.unparse(changed(node, elts=[it for it in items if it is not item]))
+        case ast.Call(args=[ast.Tuple(elts=items)]), "Every":
+            for item in items:
+                yield (
+                    ("condition", item.value, "()")
+                    if isinstance(item, ast.Starred)
+                    else ("condition", item, "Every(())")
+                )
+        case ast.Call(args=[condition]), "fully_defined":
+            yield "condition", node, ast.unparse(condition)
+        case ast.BoolOp(op=op, values=values), _ if isinstance(op, ast.And) == place.passes:
+            yield from (("part", value, str(place.passes)) for value in values)
+        case ast.BinOp(left, ast.BitAnd(), right), _ if place.passes and ast.Compare in (type(left), type(right)):
+            yield from (("part", side, "True") for side in (left, right))
+        case ast.Compare(left, ops, others), _:
+            sides, swaps = [left, *others], RELAXED if place.passes else TIGHTENED
+            links = [ast.Compare(a, [op], [b]) for a, op, b in zip(sides, ops, others, strict=False)]
+            for link in links if place.passes and len(links) > 1 else ():
+                yield "part", node, " and ".join(ast.unparse(it) for it in links if it is not link)
+            for op in (op for op in ops if type(op) in swaps):
+                yield (
+                    "strict",
+                    node,
+                    ast.unparse(changed(node, ops=[swaps[type(op)]() if it is op else it for it in ops])),
+                )
+        case ast.Call(args=[_, _]), "below":
+            yield "strict", node, renamed(node, "at_most")
+        case ast.Call(), "all" | "any" as name if (name == "all") == place.passes:
+            yield "all", node, renamed(node, "any" if place.passes else "all")
 
 
-def mutants(source):
-    rows = source.encode().splitlines(keepends=True)
+def numbers(node, place):
+    match node, called(node):
+        case ast.Call(args=[value, _]), "nextafter":
+            yield "rounding", node, ast.unparse(value)
+        case ast.Name(id=name, ctx=ast.Load()), _ if name in EXACT:
+            yield "rounding", node, EXACT[name]
+        case ast.Call(), name if name in EXTREMES:
+            yield "extreme", node, renamed(node, EXTREMES[name])
+        case ((ast.Name(id=name) | ast.Attribute(attr=name)), _) if place.compared and name in ENDS:
+            other = ast.unparse(changed(node, id=ENDS[name], attr=ENDS[name]))
+            if isinstance(node, ast.Attribute) or mentions(place.function, other):
+                yield "end", node, other
+        case ast.Subscript(rows, ast.Constant(0 | 1 as end), ast.Load()), _:
+            other = ast.unparse(changed(node, slice=ast.Constant(1 - end)))
+            if called(rows) in ("enclose", "at_rest") or (place.compared and mentions(place.function, other)):
+                yield "end", node, other
 
-    def visit(node, statement, deciding, in_require):
-        statement = node if isinstance(node, ast.stmt) else statement
-        in_require |= called(node) == "require"
-        deciding |= in_require or (isinstance(node, ast.FunctionDef) and node.name in ("covers", "implies"))
-        for kind, new in changes(node, deciding):
-            before = b"".join(rows[: node.lineno - 1]) + rows[node.lineno - 1][: node.col_offset]
-            after = rows[node.end_lineno - 1][node.end_col_offset :] + b"".join(rows[node.end_lineno :])
-            last = node.end_lineno if hasattr(statement, "body") else statement.end_lineno
-            lines = frozenset(row.decode().strip() for row in rows[statement.lineno - 1 : last]) - {")"}
-            text = f"{before.decode()}({new}){after.decode()}"
-            yield Mutant(kind, node.lineno, ast.unparse(node), new, text, lines, in_require)
-        for child in ast.iter_child_nodes(node):
-            yield from visit(child, statement, deciding, in_require)
 
-    return list(visit(ast.parse(source), None, False, False))
+def mentions(function, text):
+    return any(isinstance(it, ast.Name | ast.Subscript) and ast.unparse(it) == text for it in ast.walk(function))
+
+
+def runnable(kind, node, new):
+    """The code of a change. It is never stricter on an empty collection, and needs no name that the file may lack."""
+    if kind == "all":
+        return f"({ast.unparse(node)}) {'|' if called(node) == 'all' else '&'} ({new})"
+    if called(node) == "below" and kind == "strict":
+        return f"__import__('dataclasses').replace({ast.unparse(node)}, strict=False)"
+    return new
+
+
+def visit(node, place):
+    """Messages and `describe` decide nothing, and are left alone."""
+    if isinstance(node, ast.Raise | ast.JoinedStr) or getattr(node, "name", "") == "describe":
+        return
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        place = Place((*place.names, node.name), node if isinstance(node, ast.FunctionDef) else None)
+    for change in (*logic(node, place), *numbers(node, place)):
+        if not any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(change[1])):
+            yield place, *change
+    for child in ast.iter_child_nodes(node):
+        flips = isinstance(getattr(node, "op", None), ast.Not | ast.Invert) or (refuses(node) and child is node.test)
+        compared = (place.compared and called(node) != "len") or isinstance(node, ast.Compare)
+        yield from visit(child, Place(place.names, place.function, place.passes != flips, compared))
+
+
+def mutants(path):
+    """The file's tree, and its mutants. A mutant is `compiled` if numba, or the import itself, runs its code."""
+    tree, found, seen = ast.parse(path.read_text()), [], Counter()
+    numba = any(isinstance(node, ast.alias) and node.name in ("Lanes", "njit") for node in ast.walk(tree))
+    for place, kind, node, new in visit(tree, Place()):
+        if path.parent.name != "bounds" or kind in KINDS_OF_BOUNDS:
+            seen[name := f"{'.'.join(place.names)}: {ast.unparse(node)} -> {new}"] += 1
+            name += f" ({seen[name]})" * (seen[name] > 1)
+            found.append(Mutant(path, name, kind, node, runnable(kind, node, new), numba or not place.function))
+    return tree, found
