@@ -1,42 +1,34 @@
-"""Verdicts against exact answers: z3's on piecewise-linear loops, and thresholds that are known in closed form.
-
-`python -m tests.test_exact_answers 100` runs a hundred times as many.
-"""
+"""Verdicts against exact answers: z3's on piecewise-linear loops, and thresholds that are known in closed form."""
 
 import math
-import sys
-from collections import Counter
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import z3
+from hypothesis import strategies as st
 
 from proofs.terms import larger, real, size, smaller
-from tests.cores import own_intervals  # noqa: F401
-from tests.loops import held, read, source
-from verifier import audit_problem
-from verifier.generators import crosscheck, lirpa
+from tests.loops import held, source
+from tests.trials import Trial, audited, decimals
 
 WORDS = {"max": larger, "min": smaller, "abs": size, "clip": lambda x, low, high: smaller(larger(x, low), high)}
 KINKS = ["abs(x)", "max(x - y, 0)", "min(y, 0.25)", "clip(2*y, -0.5, 0.25)", "max(abs(x) - 0.5, y)"]
-OFFSETS = [-1e-2, -1e-6, -1e-13, 1e-6, 1e-2, 1e-2]
+OFFSETS = st.sampled_from([1e-2, -1e-2, 1e-6, -1e-6, -1e-13, 1e-3])
 """Of the claimed bound from the true one."""
+SIXTEENTHS = decimals(-0.375, 0.375, 16)
+"""z3 and the problem file both read these exactly."""
+ROWS = st.builds("{}*x + {}*y + {}*{}".format, SIXTEENTHS, SIXTEENTHS, SIXTEENTHS, st.sampled_from(KINKS))
+PLANTS = st.builds(lambda x, y: {"x": x, "y": f"{y} + w"}, ROWS, ROWS)
 
 
-def verdict(text):
-    """The closing simulation is left out, so that the checkers alone answer."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(crosscheck, "cross_check", lambda *ignored: None)
-        return audit_problem(read(text), time_limit=1, workers=1).verdict
+def judged(text, true):
+    found = audited(text).finding.verdict
+    assert found in ("unproved", "proved" if true else "refuted"), text
+    return {text: f"{'true' if true else 'false'}, {found}"}
 
 
-def random_step(rng):
-    """The next x and y, as text and on z3's terms. All numbers are sixteenths, which both read exactly."""
-    a = rng.integers(-6, 7, (2, 3)) / 16
-    texts = [f"{p}*x + {q}*y + {r}*{rng.choice(KINKS)}" for p, q, r in a]
-    texts[1] += " + w"
-    return texts, lambda x, y, w: [z3.simplify(eval(text, {**WORDS, "x": x, "y": y, "w": w})) for text in texts]
+def step(plant, x, y, w):
+    """The next x and y, on z3's terms."""
+    return [z3.simplify(eval(text, {**WORDS, "x": x, "y": y, "w": w})) for text in plant.values()]
 
 
 def greatest(value, *premises):
@@ -50,46 +42,28 @@ def greatest(value, *premises):
     return top.as_fraction()
 
 
-def reach(rng, offset):
+def reach(case):
     """A bound on the last state, under any disturbances. The limits of 100 are out of reach in four steps."""
-    (texts, step), horizon, push = random_step(rng), rng.integers(1, 5), rng.choice([0, 0.125])
+    plant, offset, horizon, push = case
     x, y, *pushes = z3.Reals(["x", "y", *(f"w{k}" for k in range(horizon))])
     premises = [size(x) <= 1, size(y - 0.25) <= 0.5, *(size(w) <= real(push) for w in pushes)]
     for w in pushes:
-        x, y = step(x, y, w)
+        x, y = step(plant, x, y, w)
     bound = float(top := greatest(x - y, *premises)) + offset
     keys = f'horizon = {horizon}; from = {{x = [-1, 1], y = [-0.25, 0.75]}}; finally = "x - y <= {bound!r}"'
     tables = f"[disturbances]\nw = [{-push}, {push}]"
-    return source(dict(zip("xy", texts, strict=True)), f'kind = "reach"; {keys}', tables, "[-100, 100]"), top <= bound
+    return judged(source(plant, f'kind = "reach"; {keys}', tables, "[-100, 100]"), top <= bound)
 
 
-def lyapunov(rng, offset):
+def lyapunov(case):
     """The lower level must hold every next value that does not shrink by the rate."""
-    (texts, step), (x, y, w) = random_step(rng), z3.Reals("x y w")
-    now, then = (size(a) + 2 * size(b) for a, b in [(x, y), step(x, y, w)])
-    top = greatest(then, now <= 8, size(w) <= 0.125, then >= 0.75 * now)
-    low = float(top) + offset
+    (plant, offset), (x, y, w) = case, z3.Reals("x y w")
+    now, then = (size(a) + 2 * size(b) for a, b in [(x, y), step(plant, x, y, w)])
+    low = min(float(greatest(then, now <= 8, size(w) <= 0.125, then >= 0.75 * now)) + offset, 7.0)
     broken = z3.Solver().check(now <= 8, size(w) <= 0.125, then > larger(real(low), 0.75 * now))
     assert broken != z3.unknown
     keys = f'kind = "lyapunov"; function = "abs(x) + 2*abs(y)"; levels = [{low!r}, 8]; rate = 0.25'
-    text = source(dict(zip("xy", texts, strict=True)), keys, "[disturbances]\nw = [-0.125, 0.125]", "[-100, 100]")
-    return (text, broken == z3.unsat) if low < 8 else lyapunov(rng, offset)
-
-
-def against_z3(trial, seeds):
-    counts = Counter()
-    for seed in seeds:
-        text, true = trial(np.random.default_rng(seed), OFFSETS[seed % len(OFFSETS)])
-        counts[found := verdict(text)] += 1
-        assert found in ("unproved", "proved" if true else "refuted"), text
-    return counts
-
-
-@pytest.mark.parametrize("trial", [reach, lyapunov])
-def test_a_verdict_is_the_exact_answer_or_none(trial):
-    counts = against_z3(trial, range(12))
-    assert counts["proved"] >= 4
-    assert counts["refuted"] >= 2
+    return judged(source(plant, keys, "[disturbances]\nw = [-0.125, 0.125]", "[-100, 100]"), broken == z3.unsat)
 
 
 STABLE = 'kind = "stability"; near = {x = 0}; '
@@ -116,31 +90,37 @@ FAMILIES = {
     ),
     "slope": lambda s, a: source({"x": None}, f'kind = "lipschitz"; function = "{s!r}*sin({a}*x)"; at_most = {a}'),
 }
-"""Each holds if the share `s` is below 1, and fails if it is above. `a` is a size, in sixteenths."""
+"""Each holds if the share `s` is below 1, and fails if it is above. `a` is a size, whose square is a double."""
+SIZES = decimals(0.5, 3, 1024)
+SHARES = [0.98, 1.02, 1 + 1e-7, 1 + 4 * math.ulp(1)]
 
 
-def about_threshold(name, a):
-    """The verdicts 2% below the threshold, and above it by 2% down to a few doubles."""
-    return SimpleNamespace(
-        below=verdict(FAMILIES[name](0.98, a)),
-        above=[verdict(FAMILIES[name](1 + excess, a)) for excess in (0.02, 1e-7, 4 * math.ulp(1))],
-    )
+def threshold(case):
+    name, share, a = case
+    return judged(FAMILIES[name](share, a), share < 1)
+
+
+TRIALS = {
+    "piecewise-linear reach": Trial(
+        st.tuples(PLANTS, OFFSETS, st.integers(1, 4), st.sampled_from([0, 0.125])), reach, 160
+    ),
+    "piecewise-linear lyapunov": Trial(st.tuples(PLANTS, OFFSETS), lyapunov, 80),
+    "thresholds": Trial(
+        st.tuples(st.sampled_from(list(FAMILIES)), st.sampled_from([0.98, *SHARES]), SIZES), threshold, 100
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", ["reach", "lyapunov"])
+def test_a_verdict_is_the_exact_answer_or_none(kind):
+    counts = TRIALS[f"piecewise-linear {kind}"].tally(20)
+    assert counts["true, proved"] >= 4
+    assert counts["false, refuted"] >= 2
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_family_is_proved_just_below_its_threshold_and_never_above(name):
-    found = about_threshold(name, 1.25)
-    assert found.below == "proved"
-    assert set(found.above) <= {"refuted", "unproved"}
+    def all_shares(a):
+        return {text: word for share in SHARES for text, word in threshold((name, share, a)).items()}
 
-
-if __name__ == "__main__":
-    lirpa.library, times = lambda: None, int(sys.argv[1])
-    for trial in reach, lyapunov:
-        print(trial.__name__, dict(against_z3(trial, range(12 * times))), flush=True)
-    for name in FAMILIES:
-        runs = [about_threshold(name, k / 16) for k in range(8, 48, max(40 // times, 1))]
-        below, above = Counter(run.below for run in runs), Counter(it for run in runs for it in run.above)
-        print(name, "below:", dict(below), "above:", dict(above), flush=True)
-        assert "refuted" not in below
-        assert "proved" not in above
+    assert Trial(SIZES, all_shares, 2).tally(2)["true, proved"] == 2

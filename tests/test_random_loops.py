@@ -1,23 +1,18 @@
-"""Audits of random small loops agree with a simulation that reads the equations as Python, and shares no code.
+"""Audits of random small loops agree with a simulation that reads the equations as Python, and shares no code."""
 
-`python -m tests.test_random_loops 20` runs twenty times as many.
-"""
-
-import sys
-from collections import Counter
 from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 
-from tests.cores import own_intervals  # noqa: F401
-from tests.loops import read, source
-from verifier import audit_problem
+from tests import trials
+from tests.loops import source
+from tests.trials import Trial, decimals
 from verifier.checkers.witness import Violation, Witness
-from verifier.generators import lirpa
 
-PERIOD, LIMIT, TIME_LIMIT = 0.25, 2.0, 3.0
+PERIOD, LIMIT = 0.25, 2.0
 ERROR = 1e-4
 """Of the simulation, which steps over kinks."""
 SMOOTH = ["sin(x)", "x*y", "x**3", "tanh(2*y)", "y/(1 + x**2)", "(exp(x/2) - 1)"]
@@ -101,16 +96,17 @@ class Loop:
         return self.simulate(starts, rng.choice(self.ranges.get("p", [1.0]), count), duration, pushes, parts)
 
 
-def random_loop(rng, timing):
+@st.composite
+def loops(draw, timing):
     sizes = {"w": (-0.02, 0.03), "n": (-0.01, 0.01), "p": (0.9, 1.1)}
-    ranges = {name: ends for name, ends in sizes.items() if rng.random() < 0.35}
+    ranges = {name: ends for name, ends in sizes.items() if draw(st.integers(0, 2)) == 2}
     w, n, p = (name if name in ranges else otherwise for name, otherwise in zip("wnp", "001", strict=True))
-    kinked = rng.random() < 0.5
-    first, second = rng.choice(SMOOTH), rng.choice(KINKED if kinked else SMOOTH)
-    a, b, c, k, d = rng.uniform([-0.15, -0.3, -0.3, 1.0, 1.3], [0.15, 0.3, 0.5, 1.5, 1.8]).round(3)
+    kinked = draw(st.booleans())
+    first, second = draw(st.sampled_from(SMOOTH)), draw(st.sampled_from(KINKED if kinked else SMOOTH))
+    a, b, c, k, d = (draw(decimals(*ends)) for ends in [(-0.15, 0.15), (-0.3, 0.3), (-0.3, 0.5), (1, 1.5), (1.3, 1.8)])
     rates = f"y - 0.2*x + {a}*{first}", f"{c}*{p}*x + {b}*{second} + u + {w}*(1 + x/2)"
-    effort = f"-{k}*(x + {n}) - {d}*y" + ("" if "p" in ranges else f" + {rng.choice([0, 0.05])}")
-    delayed = timing == "sampled" and rng.random() < 0.3
+    effort = f"-{k}*(x + {n}) - {d}*y" + ("" if "p" in ranges else f" + {draw(st.sampled_from([0, 0.05]))}")
+    delayed = timing == "sampled" and draw(st.integers(0, 2)) == 2
     return Loop(timing, rates, f"clip({effort}, -1, 1)" if kinked else f"tanh({effort})", ranges, delayed)
 
 
@@ -124,8 +120,7 @@ def scattered(rng, low, high, count=400):
 
 
 def audited(loop, guarantee):
-    result = audit_problem(read(loop.source(guarantee)), time_limit=TIME_LIMIT, workers=1)
-    outcome = result.outcomes["main"]
+    outcome = trials.audited(loop.source(guarantee))
     assert not any("checker rejected" in shortfall.reason for shortfall in outcome.shortfalls), outcome.shortfalls
     return outcome
 
@@ -152,20 +147,18 @@ def replayed(loop, outcome):
     return np.array([np.interp(end, times, column) for column in states[:, :, 0].T]), end
 
 
-def reach(rng, loop):
+def reach(case):
     """The bounds are set close to the simulated extremes, on either side of them."""
-    middle, half = rng.uniform(-0.6, 0.6, len(loop.states)), rng.choice([0, 0.02, 0.15], len(loop.states))
-    low, high, horizon = (middle - half).round(3), (middle + half).round(3), PERIOD * rng.integers(2, 12)
-    along, across = rng.normal(size=(2, 2)).round(2)
+    loop, sides, periods, (along, across), offsets = case
+    rng, (middle, half) = np.random.default_rng(0), np.array(sides[: len(loop.states)]).T
+    low, high, horizon = (middle - half).round(3), (middle + half).round(3), PERIOD * periods
     starts = scattered(rng, low, high)
     path = loop.tried(rng, starts, horizon)[1]
     top, last = (along @ path[:, :2]).max(), (across @ path[-1, :2]).max()
-    top, last = (np.array([top, last]) + rng.choice([-0.003, 0.004, 0.03], 2, p=[0.2, 0.3, 0.5])).round(5)
+    top, last = (np.array([top, last]) + offsets).round(5)
     always, final = (f'"{a}*x + {b}*y <= {c}"' for a, b, c in [(*along, top), (*across, last)])
-    outcome = audited(
-        loop,
-        f'kind = "reach"; horizon = {horizon}; from = {box(loop, low, high)}; always = {always}; finally = {final}',
-    )
+    keys = f'kind = "reach"; horizon = {horizon}; from = {box(loop, low, high)}; always = {always}; finally = {final}'
+    outcome = audited(loop, keys)
     starts = np.vstack([starts, scattered(rng, low, high)])
     if outcome.finding.verdict == "refuted":
         state, end = replayed(loop, outcome)
@@ -178,15 +171,17 @@ def reach(rng, loop):
         assert np.abs(path).max() <= LIMIT + ERROR
         assert (along @ path[:, :2]).max() <= top + ERROR
         assert (across @ path[-1, :2]).max() <= last + ERROR
-    return outcome.finding.verdict
+    return {loop.source(keys): outcome.finding.verdict}
 
 
-def stability(rng, loop):
+def stability(case):
     """With `from`, or else for as large a region as the time allows."""
-    top, rate, half = rng.uniform(0.8, 2.5), 0.15, np.full(len(loop.states), rng.choice([0.0, 0.3, 0.6, 0.9]))
+    loop, top, half = case
+    rng, rate, half = np.random.default_rng(0), 0.15, np.full(len(loop.states), half)
     near = ", ".join(f"{name} = 0" for name in loop.states)
     keys = f'kind = "stability"; near = {{ {near} }}; rate = {rate}; always = "x - y <= {top}"'
-    outcome = audited(loop, keys + f"; from = {box(loop, -half, half)}" * bool(half[0]))
+    keys += f"; from = {box(loop, -half, half)}" * bool(half[0])
+    outcome = audited(loop, keys)
     figures, edge = outcome.finding.figures, np.full(len(loop.states), 1.02 * LIMIT)
     starts = inside(outcome, rng.uniform(-edge, edge, (20_000, len(edge))))
     starts = starts[np.argsort(np.abs(starts).sum(axis=1) * rng.uniform(0.5, 1, len(starts)))[-300:]]
@@ -202,36 +197,26 @@ def stability(rng, loop):
         else:
             low, high = np.array([*figures["invariant_set"].values()]).T[:, :, None]
             assert ((low - ERROR <= path[-40:]) & (path[-40:] <= high + ERROR)).all()
-    return outcome.finding.verdict
+    return {loop.source(keys): outcome.finding.verdict}
 
 
-COUNTS = {reach: 9, stability: 3}
-"""For each timing."""
+SIDES = st.tuples(*[st.tuples(decimals(-0.6, 0.6), st.sampled_from([0, 0.02, 0.15]))] * 3)
+"""The middle and the half-width of each state's starts."""
+DIRECTIONS = st.tuples(decimals(0.1, 2, 100) | decimals(-2, -0.1, 100), decimals(-2, 2, 100)).map(np.array)
+OFFSETS = st.sampled_from([0.03, 0.004, -0.003, 0.1, 0.01])
+CLAIMS = {
+    reach: (SIDES, st.integers(2, 11), st.tuples(DIRECTIONS, DIRECTIONS), st.tuples(OFFSETS, OFFSETS)),
+    stability: (decimals(0.5, 2.5), st.sampled_from([0.3, 0.0, 0.6, 0.9])),
+}
+TRIALS = {
+    f"{timing} {check.__name__}": Trial(st.tuples(loops(timing), *CLAIMS[check]), check, size)
+    for check, size in [(reach, 50), (stability, 10)]
+    for timing in ["discrete", "continuous", "sampled"]
+}
 
 
-def verdicts(trial, timing, seeds):
-    counts = Counter()
-    for seed in seeds:
-        rng = np.random.default_rng([seed, ord(timing[0]), ord(trial.__name__[0])])
-        loop = random_loop(rng, timing)
-        try:
-            counts[trial(rng, loop)] += 1
-        except Exception as error:
-            error.add_note(f"{trial.__name__}, seed {seed}: {loop}")
-            raise
-    return counts
-
-
-@pytest.mark.parametrize("timing", ["discrete", "continuous", "sampled"])
-@pytest.mark.parametrize("trial", COUNTS)
-def test_no_simulated_trajectory_breaks_what_is_proved(trial, timing):
-    counts = verdicts(trial, timing, range(COUNTS[trial]))
-    assert counts["proved"] >= COUNTS[trial] / 4
-    assert counts["refuted"] or trial is stability
-
-
-if __name__ == "__main__":
-    lirpa.library = lambda: None
-    for trial, count in COUNTS.items():
-        for timing in "discrete", "continuous", "sampled":
-            print(trial.__name__, timing, dict(verdicts(trial, timing, range(int(sys.argv[1]) * count))), flush=True)
+@pytest.mark.parametrize("name", TRIALS)
+def test_no_simulated_trajectory_breaks_what_is_proved(name):
+    counts = TRIALS[name].tally(12 if "reach" in name else 4)
+    assert counts["proved"] >= counts.total() / 4
+    assert counts["refuted"] or "stability" in name
