@@ -34,13 +34,14 @@ benchmark: $(READY)
 mutants: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.mutation $(MUTANTS)
 
-# The random and exact comparisons of `make test`, this many times as large.
-TIMES ?= 200
+# The differential tests of `make test`, on this many examples. A run that was stopped goes on with SEED=its next seed.
+ENCLOSURES ?= 1000000
+LOOPS ?= 10000
+SEED ?= 0
 
 trials: $(READY)
-	TRIALS=$(TIMES) $(BIN)/pytest tests/bounds/test_enclosures.py
-	$(BIN)/python -m tests.test_exact_answers $(TIMES)
-	$(BIN)/python -m tests.test_random_loops $(TIMES)
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.trials enclosures $(ENCLOSURES) --seed $(SEED)
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.trials loops $(LOOPS) --seed $(SEED)
 
 # The saved bundles, with the kernel compiled for a processor that has no vector extensions and no fused multiply-add.
 portable: $(READY)

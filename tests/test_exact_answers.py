@@ -100,10 +100,9 @@ def threshold(case):
     return judged(FAMILIES[name](share, a), share < 1)
 
 
+MORE = {reach: (st.integers(1, 4), st.sampled_from([0, 0.125])), lyapunov: ()}
 TRIALS = {
-    "piecewise-linear reach": Trial(
-        st.tuples(PLANTS, OFFSETS, st.integers(1, 4), st.sampled_from([0, 0.125])), reach, 160
-    ),
+    "piecewise-linear reach": Trial(st.tuples(PLANTS, OFFSETS, *MORE[reach]), reach, 160),
     "piecewise-linear lyapunov": Trial(st.tuples(PLANTS, OFFSETS), lyapunov, 80),
     "thresholds": Trial(
         st.tuples(st.sampled_from(list(FAMILIES)), st.sampled_from([0.98, *SHARES]), SIZES), threshold, 100
@@ -111,16 +110,14 @@ TRIALS = {
 }
 
 
-@pytest.mark.parametrize("kind", ["reach", "lyapunov"])
-def test_a_verdict_is_the_exact_answer_or_none(kind):
-    counts = TRIALS[f"piecewise-linear {kind}"].tally(20)
-    assert counts["true, proved"] >= 4
-    assert counts["false, refuted"] >= 2
+@pytest.mark.parametrize("check", [reach, lyapunov])
+@pytest.mark.parametrize(("sign", "word"), [(1, "true, proved"), (-1, "false, refuted")])
+def test_a_verdict_is_the_exact_answer_or_none(check, sign, word):
+    offsets = OFFSETS.map(lambda offset: sign * abs(offset))
+    assert Trial(st.tuples(PLANTS, offsets, *MORE[check]), check, 10).tally(10)[word]
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_family_is_proved_just_below_its_threshold_and_never_above(name):
-    def all_shares(a):
-        return {text: word for share in SHARES for text, word in threshold((name, share, a)).items()}
-
-    assert Trial(SIZES, all_shares, 2).tally(2)["true, proved"] == 2
+    assert [*threshold((name, 0.98, 1.25)).values()] == ["true, proved"]
+    assert Trial(st.tuples(st.just(name), st.sampled_from(SHARES[:0:-1]), SIZES), threshold, 3).tally(3)

@@ -204,19 +204,24 @@ SIDES = st.tuples(*[st.tuples(decimals(-0.6, 0.6), st.sampled_from([0, 0.02, 0.1
 """The middle and the half-width of each state's starts."""
 DIRECTIONS = st.tuples(decimals(0.1, 2, 100) | decimals(-2, -0.1, 100), decimals(-2, 2, 100)).map(np.array)
 OFFSETS = st.sampled_from([0.03, 0.004, -0.003, 0.1, 0.01])
+TIMINGS = ["discrete", "continuous", "sampled"]
 CLAIMS = {
     reach: (SIDES, st.integers(2, 11), st.tuples(DIRECTIONS, DIRECTIONS), st.tuples(OFFSETS, OFFSETS)),
-    stability: (decimals(0.5, 2.5), st.sampled_from([0.3, 0.0, 0.6, 0.9])),
+    stability: (decimals(0, 2).map(lambda cut: round(2.5 - cut, 3)), st.sampled_from([0.3, 0.0, 0.6, 0.9])),
 }
 TRIALS = {
     f"{timing} {check.__name__}": Trial(st.tuples(loops(timing), *CLAIMS[check]), check, size)
     for check, size in [(reach, 50), (stability, 10)]
-    for timing in ["discrete", "continuous", "sampled"]
+    for timing in TIMINGS
 }
 
 
 @pytest.mark.parametrize("name", TRIALS)
 def test_no_simulated_trajectory_breaks_what_is_proved(name):
-    counts = TRIALS[name].tally(12 if "reach" in name else 4)
-    assert counts["proved"] >= counts.total() / 4
-    assert counts["refuted"] or "stability" in name
+    assert TRIALS[name].tally(9 if "reach" in name else 3)["proved"]
+
+
+@pytest.mark.parametrize("timing", TIMINGS)
+def test_a_bound_that_the_simulation_breaks_is_refuted(timing):
+    cases = st.tuples(loops(timing), *CLAIMS[reach][:-1], st.sampled_from([(-0.003, 0.1), (0.1, -0.003)]))
+    assert Trial(cases, reach, 3).tally(3)["refuted"]

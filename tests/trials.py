@@ -50,6 +50,7 @@ class Trial:
         return found
 
     def tally(self, count):
+        """Hypothesis starts with the simplest case. The others change with the source, whose constants it borrows."""
         return Counter(self.outcomes(count).values())
 
 

@@ -93,18 +93,23 @@ def plain_cells(rng, count, dimensions):
 def points(rng, low, high, count):
     """Corners, zeros, places where interpolation errs most, and places anywhere in the box."""
     for _ in range(count):
-        share = rng.choice([0, 0, 1, 1, 0.5, 0.2113, 0.7887, rng.random(), rng.random()], len(low))
+        share = np.array([0, 0, 1, 1, 0.5, 0.2113, 0.7887, rng.random(), rng.random()])[rng.integers(9, size=len(low))]
         point = np.where(rng.random(len(low)) < 0.1, 0.0, (1 - share) * low + share * high)
         yield np.clip(point, low, high).tolist()
 
 
+_TOTAL = ["square", "sin", "cos", "tanh", "atan", "erf", "softplus", "relu", "abs", "leaky", "clip", "sigmoid"]
+TAME_UNARY = {name: UNARY[name] for name in _TOTAL}
+TAME_UNARY |= {f.__name__: lambda x, f=f: f(0.3 + x * x) for f in (fn.log, fn.sqrt, fn.reciprocal)}
+TAME_UNARY |= {"exp": lambda x: fn.exp(0.3 * x)}
+TAME_BINARY = {name: BINARY[name] for name in ["add", "product", "max", "min", "select"]}
+TAME_BINARY |= {"quotient": lambda x, y: x / (1.5 + fn.sin(y)), "sum": lambda x, y: 0.3 * x - 1.1 * y + 0.2}
+
+
 def random_graph(rng, size, outputs, leaves=(X, Y, Z), jumps=True):
     """Nodes that reuse each other, and are defined on most plain cells."""
-    names = ["square", "sin", "cos", "tanh", "atan", "erf", "softplus", "relu", "abs", "leaky", "clip", "sigmoid"]
-    unary = [UNARY[name] for name in names]
-    unary += [lambda x, f=f: f(0.3 + x * x) for f in (fn.log, fn.sqrt, fn.reciprocal)] + [lambda x: fn.exp(0.3 * x)]
-    binary = [BINARY[name] for name in ["add", "product", "product", "max", "min"] + ["select"] * jumps]
-    binary += [lambda x, y: x / (1.5 + fn.sin(y)), lambda x, y: 0.3 * x - 1.1 * y + 0.2]
+    names = ["add", "product", "product", "max", "min", *["select"] * jumps, "quotient", "sum"]
+    unary, binary = list(TAME_UNARY.values()), [TAME_BINARY[name] for name in names]
     nodes = list(leaves)
     for _ in range(size):
         a, b, c = (nodes[-1 - rng.integers(min(len(nodes), 7))] for _ in range(3))
@@ -136,7 +141,7 @@ def escapes(rng, start, sets, cell, point, values):
         gaps = {i: values[i] - sum(m * c for m, c in zip(monomials, rows[i][CENTRE:first], strict=True)) for i in known}
         mixes = [{i: 1.0} for i in known]
         for row in used[:: max(len(used) // 2, 1)] if len(known) > 1 else []:  # combinations in which a symbol cancels
-            i, j = rng.choice(known, 2, replace=False)
+            i, j = rng.permutation(known)[:2].tolist()
             mixes += [{i: rows[j][row], j: -rows[i][row]}, dict(zip(known, rng.normal(size=len(known)), strict=True))]
         for mix in mixes:
             weights = {i: arb(float(w)) for i, w in mix.items()}
@@ -148,9 +153,12 @@ def escapes(rng, start, sets, cell, point, values):
 
 
 def compare(rng, roots, low, high, methods=METHODS, samples=3, repeats=1, room=40):
-    """Asserts that intervals and polynomials hold the true values. Returns the share of enclosures that are known."""
+    """Asserts that intervals and polynomials hold the true values.
+
+    Gives, for each cell with a point that Arb could decide, whether all of its enclosures are known.
+    """
     names = "xyz"[: low.shape[1]]
-    tape, runs = lower(names, roots, roots), []
+    tape, runs, decided = lower(names, roots, roots), [], set()
     for order, symbols in methods:
         start = kernel.boxes(low, high, order)
         runs.append((start, kernel.run(tape, start, symbols, room if symbols else 0, repeats)))
@@ -163,10 +171,12 @@ def compare(rng, roots, low, high, methods=METHODS, samples=3, repeats=1, room=4
                     history.append(values)
             except oracle.Undecided:
                 continue
+            decided.add(cell)
             for start, (sets, bottom, top, _) in runs:
                 place = (start.order, low[cell].tolist(), high[cell].tolist(), point)
                 for i in range(len(roots)):
                     assert not any(oracle.contradicts(v[i], bottom[cell, i], top[cell, i]) for v in history), place
                     assert not oracle.contradicts(values[i], sets.low[cell, i], sets.high[cell, i]), place
                 assert not escapes(rng, start, sets, cell, point, values), place
-    return np.mean([np.isfinite(outcome.high).mean() for _, outcome in runs])
+    known = np.isfinite([outcome.high for _, outcome in runs]).all(axis=(0, 2))
+    return {cell: bool(known[cell]) for cell in decided}
