@@ -1,6 +1,7 @@
 """Each theorem lists all that it rests on, and a claim meets no premise that asks for more."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
@@ -11,9 +12,14 @@ from tests.cores import own_intervals  # noqa: F401
 from tests.loops import interval, read
 from tests.test_conformance import audited, saved
 from verifier.checkers import registry
-from verifier.checkers.claims import Refutation
-from verifier.checkers.spectrum import Approach, SlowMode
+from verifier.checkers.claims import Refutation, Region, Rejected
+from verifier.checkers.core import Core, Holds
+from verifier.checkers.rods import Approach
+from verifier.checkers.spectrum import SlowMode
+from verifier.checkers.spillover import Spillover
 from verifier.guarantee import judge
+from verifier.problem.graph import constant
+from verifier.problem.model import Rod
 
 TERMINAL = "terminal_states terminal_inputs terminal_robustness terminal_decrease terminal_return"
 RESTS_ON = [
@@ -72,6 +78,23 @@ def test_a_slow_mode_refutes_only_with_a_rest_point():
     problem = read(EXAMPLES["rod"].text.replace("?", "30"))  # its second mode grows at 30 - (3 pi / 2)^2
     shown = registry.check(problem.loop, problem.guarantees["main"], SlowMode(rest=((0.0,), (0.0,))))
     assert [named(it.premises) for it in shown if isinstance(it.claim, Refutation)] == [["rest_point"]]
+
+
+@pytest.mark.parametrize("name", [name for name, it in EXAMPLES.items() if '"stability"' in it.text])
+@pytest.mark.parametrize("true", [True, False])
+def test_no_checker_forgets_that_the_loop_is_a_rod(name, true):
+    """Sensors change the loop's equations, and without them convergence still needs the neglected modes."""
+    problem, rod = audited(name, true).problem, Rod(constant(1), constant(0))
+    guarantee, exact = problem.guarantees["main"], replace(problem.loop, rod=problem.loop.rod or rod)
+    sensed = replace(exact, rod=replace(exact.rod, sensors=((0.0, 1.0),)))
+    for certificate in map(judge._decode, saved(name, true).values()):
+        if isinstance(certificate, Spillover):
+            continue
+        with pytest.raises(Rejected, match=r"\[pde\]"):
+            registry.check(sensed, guarantee, certificate)
+        with suppress(Rejected):
+            for shown in registry.check(exact, guarantee, certificate):
+                assert "spectrum" in named(shown.premises) or not isinstance(shown.claim, Region | Core | Holds)
 
 
 @pytest.mark.parametrize("name", GOALS)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tests.cores import ACTIVATIONS, checked, problem, random_loop
 from verifier.checkers.claims import Rejected
-from verifier.checkers.equilibrium import calm
+from verifier.checkers.equilibrium import pinned
 from verifier.checkers.neighbourhood import Neighbourhood
 from verifier.checkers.sector import needs_sectors
 from verifier.generators.sector import splits, survey
@@ -25,7 +25,7 @@ def assert_deviations_are_enclosed(loop, radius, rest):
     low, high = found.near.rows(np.eye(len(states)), found.domain.axes, found.slopes)[1]
     z = np.random.default_rng(0).normal(size=(len(states), 2000))
     z *= np.linspace(0, 1, 2000) / np.linalg.norm(z, axis=0)
-    values = np.array(evaluate(calm(loop, loop.dynamics()), dict(zip(states, rest + radius * z, strict=True))))
+    values = np.array(evaluate(pinned(loop, loop.dynamics()), dict(zip(states, rest + radius * z, strict=True))))
     assert (np.abs(values - values[:, :1] - (low + high) / 2 @ z) <= (high - low) / 2 @ np.abs(z) + 1e-12).all()
 
 

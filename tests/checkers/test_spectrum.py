@@ -11,7 +11,8 @@ from tests.cores import own_intervals  # noqa: F401
 from tests.rods import rod_problem
 from verifier.checkers import registry
 from verifier.checkers.claims import Rejected
-from verifier.checkers.spectrum import Approach, SlowMode, Spectrum
+from verifier.checkers.rods import Approach
+from verifier.checkers.spectrum import SlowMode, Spectrum
 from verifier.generators.profiles import CELLS, NORM, follow_rod, places
 from verifier.guarantee import judge
 from verifier.problem.model import ends

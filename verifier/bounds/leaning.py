@@ -16,16 +16,12 @@ from verifier.problem.model import Loop, Range
 LEAST_SIZE = 2.0**-200
 
 
-def _ceiling(x: Node) -> Node:
-    return Node(Op.CEILING, (x,))
-
-
 def _sloped(step: Node, lean: float) -> Node:
     """choices.md, leaning: equal to the step whatever the slope is. The slope is zero on a cell that is in no doubt."""
     x = step.args[0]
-    slope = _ceiling(lean * _ceiling(step) * _ceiling(1 - step) / (_ceiling(x) + LEAST_SIZE))
+    slope = fn.ceiling(lean * fn.ceiling(step) * fn.ceiling(1 - step) / (fn.ceiling(x) + LEAST_SIZE))
     remainder = fn.select(step, 1 - slope * fn.relu(x), slope * fn.relu(-x))
-    return slope * x + Node(Op.HULL, (remainder,))
+    return slope * x + fn.hull(remainder)
 
 
 def _leaned(equations: Mapping[str, Node], lean: float) -> dict[str, Node]:

@@ -39,14 +39,6 @@ class Step:
     valid: Condition
 
 
-def _ceiling(x: Node) -> Node:
-    return ZERO if x == ZERO else Node(Op.CEILING, (x,))
-
-
-def _hull(x: Node) -> Node:
-    return ZERO if x == ZERO else Node(Op.HULL, (x,))
-
-
 def _times(factor: Node, x: Node) -> Node:
     return ZERO if x == ZERO else factor * x
 
@@ -61,7 +53,7 @@ def _guesses(
     """A positive number for each state, from its own size and the others'. Any would be sound."""
     mean = total([(1 / scales[name]) * size for name, size in sizes.items()])
     mean = shared / max(len(sizes), 1) * mean + floor + 2.0**-60
-    return {name: _ceiling(own * size + scales[name] * mean) for name, size in sizes.items()}
+    return {name: fn.ceiling(own * size + scales[name] * mean) for name, size in sizes.items()}
 
 
 def step(
@@ -89,31 +81,31 @@ def step(
             moved[x] = total([term, _times(share, moved[x])])
     moving = [x for x in field if field[x].op is not Op.CONSTANT]  # the others are exact
     loose = [x for x in moving if series[-1][x] != ZERO]
-    sizes = {x: total([_ceiling(term) for term in terms[x]]) for x in moving}
+    sizes = {x: total([fn.ceiling(term) for term in terms[x]]) for x in moving}
     stray = _guesses(sizes, scales, rule.tolerance, rule.tolerance, rule.floor * length)
     ranged = {w.name: between(w.low, w.high, w.name) for w in disturbances}
     offsets = {w.name: between(w.low, w.high, f"offset of {w.name}") - middle[w.name] for w in wide}
     pushes = dict(zip(field, along(list(field.values()), offsets), strict=True))
     drift = dict.fromkeys(field, ZERO)
     if wide:
-        first = substitute([_ceiling(_times(length, pushes[x])) for x in moving], ranged)
+        first = substitute([fn.ceiling(_times(length, pushes[x])) for x in moving], ranged)
         drift |= _guesses(dict(zip(moving, first, strict=True)), scales, 1.5, 0.5, rule.floor * length)
     radius = {x: total([stray[x] if x in loose else ZERO, drift[x]]) for x in field}
     guess = {x: total([variable(x), _times(share, moved[x]), _around(radius[x], f"stray of {x}")]) for x in field}
     guess = ranged | {x: variable(x) for x in used - ranged.keys()} | guess
-    guess = {x: _hull(value) for x, value in guess.items()} if rule.flat else guess
+    guess = {x: fn.hull(value) for x, value in guess.items()} if rule.flat else guess
 
     def on_guess(nodes: Sequence[Node]) -> dict[str, Node]:
         return dict(zip(field, substitute(nodes, guess), strict=True))
 
     rest = on_guess([_times(weights[-1], series[-1][x]) for x in field])
     valid = [defined(value) for value in on_guess(list(field.values()) if wide else nominal).values()]
-    valid += [below(_ceiling(rest[x]), stray[x]) for x in loose]
+    valid += [below(fn.ceiling(rest[x]), stray[x]) for x in loose]
     gap = dict.fromkeys(field, ZERO)
     if wide:  # flows.md, disturbances: the gap to the nominal solution grows by at most `drift` a step
         spread = along(list(field.values()), {x: variable(f"#drift of {x}") for x in moving})
         guess |= {f"#drift of {x}": _around(drift[x], f"drift of {x}") for x in moving}  # `drift` is of the start
-        push, echo = (on_guess([_ceiling(_times(length, n)) for n in nodes]) for nodes in (pushes.values(), spread))
+        push, echo = (on_guess([fn.ceiling(_times(length, n)) for n in nodes]) for nodes in (pushes.values(), spread))
         valid += [below(push[x] + echo[x], drift[x]) for x in moving]
         gap = {x: _around(push[x] + 0.5 * echo[x], f"gap of {x}") for x in field}
 
@@ -124,6 +116,6 @@ def step(
         end[x] = total(
             [variable(x), *terms[x], rest[x], _times(rational(Fraction(1, order + 1)) - share, trend), gap[x]]
         )
-        speed = total([moved[x], _times(last, _hull(rest[x])), _hull(gap[x])])
+        speed = total([moved[x], _times(last, fn.hull(rest[x])), fn.hull(gap[x])])
         tube[x] = total([variable(x), _times(share, speed)])
     return Step(end, tube, Every(tuple(valid)))

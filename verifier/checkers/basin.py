@@ -16,10 +16,11 @@ from verifier.bounds.cover import Cover
 from verifier.bounds.flow import Flow
 from verifier.bounds.kernel import Sets
 from verifier.checkers import core
-from verifier.checkers.claims import Certificate, Matrix, Premise, Region, Theorem, expect, identity, require
+from verifier.checkers.claims import Certificate, Matrix, Premise, Region, Theorem, identity, require
 from verifier.checkers.invariant import Anchor, Attracts, needs_trap, with_zero
 from verifier.checkers.journeys import Patch, Steps, Travel, journey, nowhere, worst
-from verifier.problem.conditions import TRUE, Every
+from verifier.checkers.rods import Approach, needs_spectrum
+from verifier.problem.conditions import Every
 from verifier.problem.graph import Array
 from verifier.problem.model import Guarantee, Loop, Stability, ends, names
 
@@ -43,15 +44,10 @@ class Basin(Certificate, tag="basin", frozen=True):
 
 @dataclass(frozen=True)
 class Cells(Region):
-    """The guarantee holds from every start in these cells, with this decay constant.
-
-    If there is a `form`, each is in the core with that matrix at some sampling instant up to the time `arrival`.
-    """
+    """The guarantee holds from every start in these cells, with this decay constant."""
 
     cells: Cover = field(compare=False)
     constant: float
-    form: Matrix | None = None
-    arrival: float = math.inf
 
     def covers(self, needed: Self) -> bool:
         return self is needed
@@ -110,11 +106,12 @@ def _in_pieces(levels: list[tuple[core.Piece, Callable[[Sets], Array]]], sets: S
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: Basin) -> tuple[Theorem, ...]:
-    guarantee, anchor, travel = expect(guarantee, Stability), certificate.anchor, certificate.travel
+    guarantee, anchor, travel = core.stability(loop, guarantee), certificate.anchor, certificate.travel
     patch, form, trap, pieces = certificate.patch, certificate.form, certificate.trap, certificate.pieces
     steps, arrivals = np.array(certificate.steps), np.array(certificate.arrivals)
     require(len(patch.low) == len(loop.states) and len(steps) == len(arrivals), "its sizes do not fit the loop")
     require((form is not None) + (trap is not None) + bool(pieces) == 1, "it needs exactly one target")
+    require(form is not None or not loop.rod, "for a [pde], its target is a core with one matrix")
     cells = patch.cover(certificate.arrivals, loop.angles)
     flow, in_target = aim(loop, guarantee, travel, anchor, form, trap, pieces)
 
@@ -141,9 +138,9 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Basin) -> tuple[Theorem
     if loop.disturbances and not trap:
         require(all(patch.marks), "it leaves part of its box open")
         return (Theorem(Attracts(subject, patch.low, patch.high, constant), premises, extent.room),)
-    premises += (core.needs_settles(loop, guarantee),) if guarantee.settles != TRUE else ()
     latest = math.nextafter(int(arrivals.max()) * travel.duration(loop), math.inf)
-    theorems = [Theorem(Cells(subject, cells, constant, form, latest), premises, extent.room)]
+    premises += core.needs_settles(loop, guarantee) + needs_spectrum(loop, guarantee, form, Approach(constant, latest))
+    theorems = [Theorem(Cells(subject, cells, constant), premises, extent.room)]
     if guarantee.start and cells.worst(*(end[None] for end in ends(guarantee.start)))[0] < np.inf:
         theorems.append(Theorem(core.Holds(subject), premises, extent.room))
     return tuple(theorems)

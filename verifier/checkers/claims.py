@@ -61,6 +61,10 @@ class Claim(ABC):
         """Numbers that the result shows once the claim is established, by their key in its JSON."""
         return {}
 
+    def chosen(self) -> object:
+        """What the claim fixes that the problem leaves open, if anything. A finding is about one such design."""
+        return None
+
 
 @dataclass(frozen=True)
 class Region(Claim):
@@ -91,6 +95,10 @@ class Theorem:
     claim: Claim
     premises: tuple[Premise, ...] = ()
     margin: float | None = None
+
+    def designs(self) -> set[object]:
+        """What its claim and its premises have `chosen`."""
+        return {self.claim.chosen(), *(premise.claim.chosen() for premise in self.premises)} - {None}
 
 
 @dataclass(frozen=True)

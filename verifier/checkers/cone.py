@@ -11,7 +11,8 @@ import numpy as np
 
 from verifier.bounds import ellipsoids
 from verifier.bounds.partition import Partition, slack
-from verifier.checkers.claims import Certificate, Matrix, Theorem, expect, require
+from verifier.checkers.claims import Certificate, Matrix, Theorem, require
+from verifier.checkers.core import stability
 from verifier.checkers.deviation import Gain
 from verifier.checkers.lmi import conclusions, contained
 from verifier.checkers.neighbourhood import Neighbourhood, Shape, labels, numbered
@@ -20,7 +21,7 @@ from verifier.checkers.sector import Bounds, surroundings
 from verifier.problem import functions as fn
 from verifier.problem.conditions import Condition, Every, at_most, below
 from verifier.problem.graph import Node, Op, between, total, weighted_sum
-from verifier.problem.model import Guarantee, Loop, Range, Stability
+from verifier.problem.model import Guarantee, Loop, Range
 
 MOST_STEPS = 64
 
@@ -79,7 +80,7 @@ def faces(size: int) -> list[list[Range]]:
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: Cone) -> tuple[Theorem, ...]:
-    guarantee, bounds = expect(guarantee, Stability), certificate.bounds
+    guarantee, bounds = stability(loop, guarantee), certificate.bounds
     require(1 <= certificate.steps <= MOST_STEPS, "the number of steps is out of range")
     near, domain = surroundings(loop, bounds.domain)
     contained(certificate.P, domain)

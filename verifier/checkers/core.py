@@ -15,19 +15,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from verifier.bounds import ellipsoids, kernel
-from verifier.checkers.claims import Claim, Matrix, Premise, Region, Vector, identity, subject
+from verifier.checkers.claims import Claim, Matrix, Premise, Region, Vector, expect, identity, require, subject
 from verifier.problem.angles import wrapped
-from verifier.problem.conditions import Atom, Condition, margin, substituted
+from verifier.problem.conditions import TRUE, Atom, Condition, margin, substituted
 from verifier.problem.graph import Array, Node, between, variable, weighted_sum
-from verifier.problem.model import Loop, Stability, names
+from verifier.problem.model import Guarantee, Loop, Stability, names
+
+
+def stability(loop: Loop, guarantee: Guarantee) -> Stability:
+    """The guarantee, for a checker that takes the loop's equations as they stand. With sensors they are not closed."""
+    require(not (loop.rod and loop.rod.sensors), "it is not about a [pde] with sensors")
+    return expect(guarantee, Stability)
 
 
 def rest_subject(loop: Loop, guarantee: Stability) -> str:
     return subject(loop, guarantee.near)
-
-
-def settles_subject(loop: Loop, guarantee: Stability) -> str:
-    return subject(loop, guarantee.near, guarantee.settles)
 
 
 def core_subject(loop: Loop, guarantee: Stability) -> str:
@@ -228,8 +230,13 @@ def needs_rest_point(loop: Loop, guarantee: Stability, low: Vector = (), high: V
     return Premise("rest_point", "equilibrium", RestPoint(rest_subject(loop, guarantee), low, high))
 
 
-def needs_settles(loop: Loop, guarantee: Stability) -> Premise:
-    return Premise("settles", "equilibrium", Settles(settles_subject(loop, guarantee)))
+def settled(loop: Loop, guarantee: Stability) -> Settles:
+    return Settles(subject(loop, guarantee.near, guarantee.settles))
+
+
+def needs_settles(loop: Loop, guarantee: Stability) -> tuple[Premise, ...]:
+    """Nothing is needed if the guarantee has no `settles`."""
+    return (Premise("settles", "equilibrium", settled(loop, guarantee)),) if guarantee.settles != TRUE else ()
 
 
 def needs_core(

@@ -12,12 +12,12 @@ from flint import arb_mat
 from verifier.bounds import kernel, matrices
 from verifier.bounds.jacobians import Jacobian, jacobian
 from verifier.bounds.partition import Partition, slack
-from verifier.checkers.claims import Certificate, Matrix, Refutation, Theorem, Vector, expect, identity, require
-from verifier.checkers.core import RestPoint, Settles, rest_subject, settles_subject
+from verifier.checkers.claims import Certificate, Matrix, Refutation, Theorem, Vector, identity, require
+from verifier.checkers.core import RestPoint, rest_subject, settled, stability
 from verifier.problem import functions as fn
 from verifier.problem.angles import wrapped
 from verifier.problem.conditions import Condition, Some, atoms, below, fully_defined, margin, negate
-from verifier.problem.graph import Array, Node, between, constant, substitute, variable, weighted_sum
+from verifier.problem.graph import Array, Node, between, substitute, variable, weighted_sum
 from verifier.problem.model import Guarantee, Loop, Range, Stability, inside, names
 
 
@@ -38,10 +38,10 @@ class Equilibrium(Certificate, tag="equilibrium", frozen=True):
     isolation: Isolation | None = None
 
 
-def calm(loop: Loop, nodes: Sequence[Node]) -> list[Node]:
-    """The nodes with disturbances at zero, and each unknown parameter as a number in its range."""
-    values = {r.name: constant(0) for r in loop.disturbances}
-    return substitute(nodes, values | {r.name: between(r.low, r.high, f"value of {r.name}") for r in loop.parameters})
+def pinned(loop: Loop, nodes: Sequence[Node]) -> list[Node]:
+    """The nodes with each disturbance and unknown parameter of the calm loop as a number in its range."""
+    ranges = loop.calm().disturbances + loop.parameters
+    return substitute(nodes, {r.name: between(r.low, r.high, f"value of {r.name}") for r in ranges})
 
 
 def rest_box(loop: Loop, low: Vector, high: Vector) -> Array:
@@ -54,7 +54,7 @@ def rest_box(loop: Loop, low: Vector, high: Vector) -> Array:
 def at_rest(loop: Loop, nodes: Sequence[Node], rest: Array) -> Array:
     """Two rows that bound the nodes on the box, under the controller. At a point, what cancels does so exactly."""
     values = {name: between(a, b, f"rest of {name}") for name, a, b in zip(names(loop.states), *rest, strict=True)}
-    return np.array(kernel.enclose(substitute(calm(loop, loop.closed(nodes)), values), {}))
+    return np.array(kernel.enclose(substitute(pinned(loop, loop.closed(nodes)), values), {}))
 
 
 def residuals(loop: Loop) -> list[Node]:
@@ -63,7 +63,7 @@ def residuals(loop: Loop) -> list[Node]:
     moves = [
         wrapped(move) if s.angle and s.name in loop.next else move for s, move in zip(loop.states, moves, strict=True)
     ]
-    return calm(loop, loop.closed(moves))
+    return pinned(loop, loop.closed(moves))
 
 
 def newton(loop: Loop, inverse: Matrix) -> tuple[list[Node], Jacobian]:
@@ -109,7 +109,7 @@ def _verdicts(loop: Loop, guarantee: Stability, rest: Array, found: RestPoint) -
     demands += [(f"the limit {atom.text}", atom) for atom in atoms(loop.limits)]
     conditions = [fully_defined(guarantee.settles), *(negate(condition) for _, condition in demands)]
     settles, *failures = at_rest(loop, [*map(margin, conditions)], rest)[1] <= 0
-    theorems = [Theorem(Settles(settles_subject(loop, guarantee)))] if settles else []
+    theorems = [Theorem(settled(loop, guarantee))] if settles else []
     if any(failures):
         reason = f"{found.describe()}, where {demands[failures.index(True)][0]} does not hold"
         broken = ("settles",) * bool(failures[0]) + ("core",) * any(failures[1:]) + ("region",)
@@ -118,7 +118,7 @@ def _verdicts(loop: Loop, guarantee: Stability, rest: Array, found: RestPoint) -
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: Equilibrium) -> tuple[Theorem, ...]:
-    guarantee = expect(guarantee, Stability)
+    guarantee = stability(loop, guarantee)
     rest, isolation = rest_box(loop, certificate.low, certificate.high), certificate.isolation
     exact = (at_rest(loop, residuals(loop), rest) == 0).all()
     if isolation is None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import ClassVar
 
 from verifier.bounds.matrices import balls, definite
-from verifier.checkers.claims import Certificate, Matrix, Refutation, Theorem, Vector, expect, identity, require
-from verifier.checkers.core import RestPoint, needs_rest_point
+from verifier.checkers.claims import Certificate, Matrix, Refutation, Theorem, Vector, identity, require
+from verifier.checkers.core import RestPoint, needs_rest_point, stability
 from verifier.checkers.quadratic import Multipliers, surplus
 from verifier.checkers.sector import Bounds, needs_sectors, surroundings
-from verifier.problem.model import Guarantee, Loop, Stability, names
+from verifier.problem.model import Guarantee, Loop, names
 
 
 class Instability(Certificate, tag="instability", frozen=True):
@@ -28,7 +28,7 @@ class Instability(Certificate, tag="instability", frozen=True):
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: Instability) -> tuple[Theorem, ...]:
-    guarantee, bounds, rate = expect(guarantee, Stability), certificate.bounds, certificate.rate
+    guarantee, bounds, rate = stability(loop, guarantee), certificate.bounds, certificate.rate
     require(rate <= guarantee.rate, "it does not contradict the guarantee's rate")
     near, domain = surroundings(loop, bounds.domain)
     form, direction = balls(certificate.form), balls(certificate.direction)

@@ -15,7 +15,7 @@ from flint import arb
 
 from verifier.bounds.ellipsoids import above
 from verifier.checkers import core
-from verifier.checkers.claims import Certificate, Claim, Premise, Theorem, Vector, expect, identity, require
+from verifier.checkers.claims import Certificate, Claim, Premise, Theorem, Vector, identity, require
 from verifier.checkers.journeys import Extent, Patch, Steps, Travel, round_trip
 from verifier.problem.conditions import Every
 from verifier.problem.model import Guarantee, Loop, Range, Stability, names
@@ -107,7 +107,7 @@ def extents(loop: Loop, guarantee: Stability, patch: Patch, steps: int, travel: 
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: Invariant) -> tuple[Theorem, ...]:
-    guarantee, anchor, travel = expect(guarantee, Stability), certificate.anchor, certificate.travel
+    guarantee, anchor, travel = core.stability(loop, guarantee), certificate.anchor, certificate.travel
     first, last = extents(loop, guarantee, certificate.patch, certificate.steps, travel)
     bounds = tuple(Range(*side) for side in zip(names(loop.states), certificate.low, certificate.high, strict=True))
     require((certificate.low <= last.low).all() and (last.high <= certificate.high).all(), "its bounds are too tight")

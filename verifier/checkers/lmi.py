@@ -13,11 +13,11 @@ from verifier.bounds import ellipsoids
 from verifier.bounds.circle import toward
 from verifier.bounds.matrices import balls, definite, diagonal, leeway
 from verifier.checkers import core
-from verifier.checkers.claims import Certificate, Matrix, Theorem, expect, identity, require
+from verifier.checkers.claims import Certificate, Matrix, Theorem, identity, require
 from verifier.checkers.neighbourhood import Shape
 from verifier.checkers.quadratic import Multipliers, decay, surplus
+from verifier.checkers.rods import needs_spectrum
 from verifier.checkers.sector import Bounds, needs_sectors, surroundings
-from verifier.problem.conditions import TRUE
 from verifier.problem.model import Guarantee, Loop, Stability, ends, names
 
 MOST_CORNER_STATES = 16
@@ -53,14 +53,14 @@ def conclusions(
     claimed = min(rate, guarantee.rate)  # the result shows it beside a basin's constant, which holds for no more
     claim = core.Core(core.core_subject(loop, guarantee), claimed, low, high, form, constant, loop.angles)
     premises = (core.needs_rest_point(loop, guarantee, low, high), needs_sectors(loop, bounds, guarantee))
-    theorems = [Theorem(claim, premises)]
+    theorems = [Theorem(claim, premises + needs_spectrum(loop, guarantee))]
     if not loop.disturbances:
-        needs = (core.needs_core(loop, guarantee, low, high, form),)
-        settles = () if guarantee.settles == TRUE else (core.needs_settles(loop, guarantee),)
+        needs = (core.needs_core(loop, guarantee, low, high, form), *core.needs_settles(loop, guarantee))
+        needs += needs_spectrum(loop, guarantee, form)
         region = core.Ellipsoid(identity(loop, guarantee), claim, tuple(names(loop.states)))
-        theorems.append(Theorem(region, needs + settles))
+        theorems.append(Theorem(region, needs))
         if holds_starts(region, guarantee):
-            theorems.append(Theorem(core.Holds(identity(loop, guarantee)), needs + settles))
+            theorems.append(Theorem(core.Holds(identity(loop, guarantee)), needs))
     if loop.rod:
         lag = ellipsoids.above(1 / decay(loop, rate, late))
         shrinks = core.Shrinks(core.rest_subject(loop, guarantee), rate, bounds.domain.shape, form, lag)
@@ -78,7 +78,7 @@ def holds_starts(region: core.Ellipsoid, guarantee: Stability) -> bool:
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: Lmi) -> tuple[Theorem, ...]:
-    guarantee = expect(guarantee, Stability)
+    guarantee = core.stability(loop, guarantee)
     near, domain = surroundings(loop, certificate.bounds.domain)
     form = contained(certificate.P, domain)
     matrix = surplus(near, domain, certificate.bounds, form, certificate.rate, certificate.multipliers)

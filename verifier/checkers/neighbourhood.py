@@ -22,7 +22,7 @@ from verifier.bounds.jacobians import Jacobian, jacobian
 from verifier.bounds.tape import Tape, lower
 from verifier.checkers.claims import require
 from verifier.checkers.deviation import Deviation, Gain, deviation
-from verifier.checkers.equilibrium import at_rest, calm
+from verifier.checkers.equilibrium import at_rest, pinned
 from verifier.problem import functions as fn
 from verifier.problem.derivatives import ZERO
 from verifier.problem.graph import Array, Node, Op, substitute, variable
@@ -122,7 +122,7 @@ class Neighbourhood:
     def on_ellipsoid(self, nodes: Sequence[Node]) -> list[Node]:
         """The nodes under the controller, as functions of the point of the ball."""
         starts = zip(names(self.loop.states), numbered("rest", self.size), self.offsets, strict=True)
-        return substitute(calm(self.loop, self.loop.closed(nodes)), {name: a + d for name, a, d in starts})
+        return substitute(pinned(self.loop, self.loop.closed(nodes)), {name: a + d for name, a, d in starts})
 
     def ball(self, nodes: Sequence[Node], *more: Any) -> Ball:
         """For nodes from `on_ellipsoid`. Its data are those of `data`, then the variables in `more`."""
@@ -145,7 +145,7 @@ class Neighbourhood:
         for index, gain in enumerate(self.linear.gains):
             if gain.kind == "chord":
                 users[gain.function].append(index)
-        functions, gains = calm(self.loop, self.loop.closed(list(users))), self.linear.gains
+        functions, gains = pinned(self.loop, self.loop.closed(list(users))), self.linear.gains
         return [
             (chords(function), indices, self.places([gains[k].node for k in indices]))
             for function, indices in zip(functions, users.values(), strict=True)
@@ -155,7 +155,7 @@ class Neighbourhood:
     def plant(self) -> Jacobian:
         """Of a sampled loop's derivatives, with respect to states and inputs. What is held has a row of zeros."""
         quantities = names(self.loop.states + self.loop.inputs)
-        return jacobian(calm(self.loop, [self.loop.derivative.get(name, ZERO) for name in quantities]), quantities)
+        return jacobian(pinned(self.loop, [self.loop.derivative.get(name, ZERO) for name in quantities]), quantities)
 
     @cached_property
     def flowing(self) -> list[int]:

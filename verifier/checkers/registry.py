@@ -28,7 +28,7 @@ from verifier.checkers import (
     witness,
 )
 from verifier.checkers.claims import Certificate, Rejected, Theorem
-from verifier.problem.model import Guarantee, Loop, Stability
+from verifier.problem.model import Guarantee, Loop
 
 CHECKERS: Mapping[type[Certificate], Callable[[Loop, Guarantee, Any], tuple[Theorem, ...]]] = {
     decrease.Decrease: decrease.check,
@@ -63,9 +63,6 @@ KINDS = tuple(CHECKERS)
 def check(loop: Loop, guarantee: Guarantee, certificate: Certificate) -> tuple[Theorem, ...]:
     """The theorems that the certificate shows. Raises Rejected if it fails, or if its sizes do not fit the problem."""
     try:
-        theorems = CHECKERS[type(certificate)](loop, guarantee, certificate)
+        return CHECKERS[type(certificate)](loop, guarantee, certificate)
     except (ValueError, IndexError, OverflowError, ZeroDivisionError) as error:
         raise Rejected(f"it does not fit the problem: {error}") from error
-    if loop.rod and isinstance(guarantee, Stability) and not isinstance(certificate, spillover.Spillover):
-        return spectrum.about_the_rod(loop, guarantee, theorems)
-    return theorems

@@ -19,7 +19,7 @@ from verifier.checkers.tube import Design, Tube, planned, solved, times, tube
 from verifier.problem import functions as fn
 from verifier.problem.conditions import Condition, Every, at_most, below, margin, within
 from verifier.problem.derivatives import jacobian
-from verifier.problem.graph import Array, Node, Op, substitute, total, variable
+from verifier.problem.graph import Array, Node, substitute, total, variable
 from verifier.problem.model import Guarantee, Loop, Mpc, ends, names
 
 BATCH = 1024
@@ -69,6 +69,9 @@ class Law(Claim):
     def covers(self, needed: Self) -> bool:
         return self == needed or (needed.design, needed.sketch) == (None, None)
 
+    def chosen(self) -> Design | None:
+        return self.design
+
     def describe(self) -> str:
         cells = f"each of {len(self.sketch.radii):,} cells" if self.sketch else "some cells"
         return f"on {cells} the MPC is feasible, and its law is near an affine guess"
@@ -112,13 +115,9 @@ def within_limits(plan: Tube, step: int, inputs: Sequence[Node]) -> list[Node]:
     ]
 
 
-def ceiling(node: Node) -> Node:
-    return Node(Op.CEILING, (node,))
-
-
 def length(nodes: Sequence[Node]) -> Node:
     """At least the 2-norm, on the whole cell."""
-    return ceiling(nodes[0]) if len(nodes) == 1 else fn.sqrt(total([fn.square(ceiling(node)) for node in nodes]))
+    return fn.ceiling(nodes[0]) if len(nodes) == 1 else fn.sqrt(total([fn.square(fn.ceiling(node)) for node in nodes]))
 
 
 def tops(tape: Tape, low: Array, high: Array, data: Array, method: Method) -> Array:
@@ -175,9 +174,9 @@ def plan_tape(plan: Tube, convexity: Convexity) -> Tape:
     spare = design.level - ellipsoids.value(design.cost, last)
     slope = [2 * (1 + multiplier) * x - p for x, p in zip(times(design.cost, last), costates[-1], strict=True)]
     gaps += [multiplier * spare, fn.dot(slope, solved(design.cost, slope)) / (4 * (1 + multiplier))]
-    radius = length(shifts) + fn.sqrt(ceiling(total(gaps) / min(convexity.moduli[width:])))
+    radius = length(shifts) + fn.sqrt(fn.ceiling(total(gaps) / min(convexity.moduli[width:])))
     # mpc.md, local optima: the best plans in the box touch none of its sides, but for those that are limits.
-    kept += [below(fn.sqrt(ceiling(total(gaps) / d)), room) for room, d in walls]
+    kept += [below(fn.sqrt(fn.ceiling(total(gaps) / d)), room) for room, d in walls]
     priced = [at_most(total([*map(fn.absolute, times(convexity.weights, p))]), 1) for p in costates]
     return lower(data, watched=[margin(Every((*kept, at_most(0, spare)))), margin(Every(tuple(priced))), radius])
 

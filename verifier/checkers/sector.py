@@ -11,8 +11,9 @@ import numpy as np
 
 from verifier.bounds import matrices
 from verifier.bounds.ball import Ball
-from verifier.checkers.claims import Certificate, Claim, Matrix, Premise, Theorem, Vector, expect, require, subject
-from verifier.checkers.equilibrium import calm, rest_box, widened
+from verifier.checkers.claims import Certificate, Claim, Matrix, Premise, Theorem, Vector, require, subject
+from verifier.checkers.core import stability
+from verifier.checkers.equilibrium import pinned, rest_box, widened
 from verifier.checkers.neighbourhood import Neighbourhood, Shape, numbered, shape
 from verifier.problem import functions as fn
 from verifier.problem.conditions import Atom, Condition, Every, atoms, fully_defined
@@ -157,13 +158,13 @@ def limits(near: Neighbourhood, guarantee: Stability) -> Limits:
     held = [*near.offsets, *(value - rest for value, rest in zip(values[size:], inputs, strict=True))]
     for i, row in zip(near.flowing, during, strict=True):
         values[i] = numbered("rest", size)[i] + fn.dot(row, held)
-    excesses = calm(loop, [atom.excess for atom in atoms(condition)])
+    excesses = pinned(loop, [atom.excess for atom in atoms(condition)])
     excesses = substitute(excesses, dict(zip(quantities, values, strict=True)))
     return Limits(near, condition, near.ball(excesses, inputs, during))
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: Sector) -> tuple[Theorem, ...]:
-    guarantee = expect(guarantee, Stability)
+    guarantee = stability(loop, guarantee)
     near, domain = surroundings(loop, certificate.domain)
     ranges = near.values.ranges(certificate.splits, near.data(domain))
     places, intervals = near.places(near.bent), np.array(certificate.intervals, dtype=float)

@@ -25,7 +25,6 @@ from verifier.checkers.claims import (
     Region,
     Theorem,
     Vector,
-    expect,
     identity,
     require,
 )
@@ -169,7 +168,7 @@ def _part(loop: Loop, guarantee: Stability, part: Part) -> tuple[core.Piece, cor
     inner = last[0].claim
     assert isinstance(inner, core.Core)
     require(inner in claims and inner.implies(core.needs_core(*own).claim), "one of its parts has no core")
-    settles = guarantee.settles == TRUE or core.needs_settles(*own).claim in claims
+    settles = guarantee.settles == TRUE or core.settled(*own) in claims
     require(settles, "`settles` is not shown on one of its parts")
     rest = [Range(*side) for side in zip(names(loop.states), inner.low, inner.high, strict=True)]
     low, high = (
@@ -180,7 +179,7 @@ def _part(loop: Loop, guarantee: Stability, part: Part) -> tuple[core.Piece, cor
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: Setpoints) -> tuple[Theorem, ...]:
-    guarantee, states = expect(guarantee, Stability), tuple(names(loop.states))
+    guarantee, states = core.stability(loop, guarantee), tuple(names(loop.states))
     require(loop.parameters and not loop.rod, "it is about a loop with unknown parameters, and no [pde]")
     _, least, most = cover(certificate.splits, *ends(loop.parameters), np.zeros(len(certificate.parts))).marked()
     found = [
@@ -193,7 +192,7 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Setpoints) -> tuple[The
     claims = [
         core.RestPoint(core.rest_subject(loop, guarantee), low, high, states, moves=True),
         core.Core(core.core_subject(loop, guarantee), rate, low, high, None, constant, loop.angles, pieces),
-        *([core.needs_settles(loop, guarantee).claim] if guarantee.settles != TRUE else []),
+        core.settled(loop, guarantee),
     ]
     if not loop.disturbances:
         region = Ellipsoids(identity(loop, guarantee), tuple(core.Ellipsoid("", inner, states) for inner in cores))

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
-import msgspec
 import numpy as np
 from flint import arb
 
 from verifier.bounds import matrices
 from verifier.bounds.ellipsoids import above, squares
 from verifier.checkers import core
-from verifier.checkers.basin import Cells
 from verifier.checkers.claims import (
     Certificate,
-    Claim,
     Failure,
     Matrix,
-    Premise,
     Refutation,
     Rejected,
     Theorem,
@@ -32,17 +26,11 @@ from verifier.checkers.claims import (
 from verifier.checkers.equilibrium import at_rest, widened
 from verifier.checkers.neighbourhood import Neighbourhood, Shape
 from verifier.checkers.quadratic import given_slopes
-from verifier.checkers.sector import Bounds, Sectors, needs_sectors, surroundings
+from verifier.checkers.rods import Approach, Overshoot
+from verifier.checkers.sector import Bounds, needs_sectors, surroundings
 from verifier.problem.graph import variable
 from verifier.problem.model import Guarantee, Loop, Range, Rod, Stability, ends, names, point
 from verifier.problem.rod.modes import mode, spill
-
-
-class Approach(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Starts that are in the core by the time `arrival`, and within `constant` exp(-rate t) of rest throughout."""
-
-    constant: float
-    arrival: float
 
 
 class Spectrum(Certificate, tag="spectrum", frozen=True):
@@ -62,65 +50,6 @@ class SlowMode(Certificate, tag="slow_mode", frozen=True):
 
     parameters: Vector = ()
     rest: tuple[Vector, Vector] | None = None
-
-
-@dataclass(frozen=True)
-class Overshoot(Claim):
-    """The neglected modes decay faster than at the guarantee's rate. From every profile whose first modes are in the
-    core with the matrix P, or `approach` it within the limits, the distance in L2 from the steady profile tends to
-    zero, and is at most `factor` exp(-rate t) times its first value. From the core, `core_factor` serves.
-    """
-
-    P: Matrix | None = None
-    approach: Approach | None = None
-    factor: float = math.inf
-    core_factor: float = math.inf
-
-    def covers(self, needed: Self) -> bool:
-        ours, theirs = self.approach, needed.approach
-        soon = theirs is None or (
-            ours is not None and theirs.constant <= ours.constant and theirs.arrival <= ours.arrival
-        )
-        return needed.P in (None, self.P) and soon
-
-    def describe(self) -> str:
-        return "the neglected modes decay fast enough, so the whole profile follows the first modes"
-
-    def figures(self) -> Mapping[str, object]:
-        return {"overshoot": self.factor, "core_overshoot": self.core_factor}
-
-
-def needs_spectrum(
-    loop: Loop, guarantee: Guarantee, form: Matrix | None = None, way: Approach | None = None
-) -> Premise:
-    return Premise("spectrum", "spectrum", Overshoot(identity(loop, guarantee), form, way))
-
-
-def about_the_rod(loop: Loop, guarantee: Guarantee, theorems: Sequence[Theorem]) -> tuple[Theorem, ...]:
-    """Theorems about the loop of the first modes, each with the premise that makes it true of the rod."""
-
-    def lifted(theorem: Theorem) -> Theorem:
-        match theorem.claim:
-            case (
-                core.RestPoint() | core.Settles() | core.Shrinks() | Sectors() | Overshoot() | Refutation() | Failure()
-            ):
-                return theorem  # the first modes obey a closed equation, and are no further from rest than the profile
-            case core.Core(pieces=()):
-                return replace(theorem, premises=(*theorem.premises, needs_spectrum(loop, guarantee)))
-            case core.Ellipsoid(core=core.Core(P=form)):
-                premise = needs_spectrum(loop, guarantee, form)
-            case Cells(form=form, constant=constant, arrival=arrival) if form is not None:
-                premise = needs_spectrum(loop, guarantee, form, Approach(constant, arrival))
-            case core.Holds() if regions:  # it follows the region that holds the starts
-                premise = regions[-1]
-            case _:
-                raise Rejected("it is not about a [pde]")
-        regions.append(premise)
-        return replace(theorem, premises=(*theorem.premises, premise))
-
-    exact_rod(loop)
-    regions: list[Premise] = []
-    return tuple(map(lifted, theorems))
 
 
 def exact_rod(loop: Loop) -> Rod:
@@ -152,12 +81,8 @@ def _input_range(near: Neighbourhood, distance: float) -> arb:
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: Spectrum) -> tuple[Theorem, ...]:
-    guarantee, rod, bounds, way = (
-        expect(guarantee, Stability),
-        exact_rod(loop),
-        certificate.bounds,
-        certificate.approach,
-    )
+    guarantee, rod = expect(guarantee, Stability), exact_rod(loop)
+    bounds, way = certificate.bounds, certificate.approach
     (near, domain), rate = surroundings(loop, bounds.domain), guarantee.rate
     squares(certificate.P)
     steepest = arb(matrices.norm(matrices.balls(certificate.P))).sqrt()
@@ -176,11 +101,6 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Spectrum) -> tuple[Theo
     )
     room = float((mode(rod, near.size + 1).decay - rate).lower())
     return (Theorem(Overshoot(identity(loop, guarantee), certificate.P, way, outer, inner), premises, room),)
-
-
-def modes_needed(rod: Rod, rate: float, most: int) -> int | None:
-    """The fewest modes after which all are shown to decay faster than `rate`, if `most` are enough."""
-    return next((count for count in range(1, most + 1) if mode(rod, count + 1).decay > rate), None)
 
 
 def check_slow_mode(loop: Loop, guarantee: Guarantee, certificate: SlowMode) -> tuple[Theorem, ...]:

@@ -221,6 +221,6 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Spillover) -> tuple[The
     if guarantee.settles == TRUE or any(isinstance(claim, core.Settles) for claim in resting):
         inner = core.Core("", storage.rate, rest.low, rest.high, certificate.region)
         region = Profiles(subject, inner, states, tail)
-        theorems += [Theorem(core.needs_settles(loop, guarantee).claim), Theorem(region)]
+        theorems += [Theorem(core.settled(loop, guarantee)), Theorem(region)]
         theorems += [Theorem(core.Holds(subject))] * lmi.holds_starts(region, guarantee)
     return tuple(theorems)

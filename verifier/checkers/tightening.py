@@ -82,6 +82,9 @@ class Robust(Claim):
     def covers(self, needed: Self) -> bool:
         return needed.design in (None, self.design)
 
+    def chosen(self) -> Design | None:
+        return self.design
+
     def describe(self) -> str:
         return "under the error and the noise, the MPC stays feasible and the loop keeps its limits"
 

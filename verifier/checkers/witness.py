@@ -6,12 +6,13 @@ import msgspec
 
 from verifier.bounds.kernel import enclose
 from verifier.checkers import decrease
-from verifier.checkers.claims import Certificate, Refutation, Rejected, Theorem, Vector, expect, identity, require
+from verifier.checkers.claims import Certificate, Refutation, Theorem, Vector, expect, identity, require
+from verifier.checkers.core import stability
 from verifier.checkers.journeys import Patch, Steps, Travel
 from verifier.checkers.lipschitz import Pair, gain_between
 from verifier.checkers.trajectory import Path, capture, violation
 from verifier.problem.conditions import at_most, margin, negate
-from verifier.problem.model import Guarantee, Lipschitz, Loop, Lyapunov, Reach, Stability, names, point
+from verifier.problem.model import Guarantee, Lipschitz, Loop, Lyapunov, Reach, names, point
 
 
 class Case(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field="case"):
@@ -77,8 +78,7 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Witness) -> tuple[Theor
             return (Theorem(_point(loop, expect(guarantee, Lyapunov), case)),)
         case Steep(pair=pair):
             return (Theorem(_pair(loop, expect(guarantee, Lipschitz), pair)),)
-        case Violation(path=path) if isinstance(guarantee, Reach | Stability):
-            return (violation(loop, guarantee, path),)
+        case Violation(path=path):
+            return (violation(loop, guarantee if isinstance(guarantee, Reach) else stability(loop, guarantee), path),)
         case Capture(path=path, patch=patch, steps=steps, travel=travel, rest=rest):
-            return (capture(loop, expect(guarantee, Stability), path, patch, steps, travel, rest),)
-    raise Rejected("it is a witness for another kind of guarantee")
+            return (capture(loop, stability(loop, guarantee), path, patch, steps, travel, rest),)

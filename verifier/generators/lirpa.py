@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from verifier.checkers.equilibrium import calm
+from verifier.checkers.equilibrium import pinned
 from verifier.checkers.neighbourhood import Neighbourhood, Shape
 from verifier.generators.sector import Proposer
 from verifier.problem.evaluate import evaluate
@@ -93,7 +93,7 @@ def _stages(near: Neighbourhood, axes: Array) -> tuple[list[Stage], Array, list[
     Those are rows over the signals: the number 1, the point of the unit ball, then the functions' results.
     """
     loop, size = near.loop, near.size
-    targets = calm(loop, loop.closed(near.bent))
+    targets = pinned(loop, loop.closed(near.bent))
     nodes, moving = walk(targets), set(map(variable, names(loop.states)))
     for node in nodes:
         moving.update([node] if not moving.isdisjoint(node.args) else [])

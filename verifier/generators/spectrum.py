@@ -6,13 +6,14 @@ import itertools
 from contextlib import suppress
 from dataclasses import replace
 
-from verifier.checkers import core, registry, spectrum
-from verifier.checkers.basin import Basin, Cells
+from verifier.checkers import core, registry
+from verifier.checkers.basin import Basin
 from verifier.checkers.claims import Certificate, Rejected
 from verifier.checkers.cone import Cone
 from verifier.checkers.equilibrium import Equilibrium
 from verifier.checkers.lmi import Lmi
-from verifier.checkers.spectrum import Approach, SlowMode, Spectrum
+from verifier.checkers.rods import Approach, Overshoot
+from verifier.checkers.spectrum import SlowMode, Spectrum
 from verifier.generators.core import find_core
 from verifier.generators.search import Budget, Search, Shortfall
 from verifier.generators.stability import find_stability
@@ -41,10 +42,10 @@ def find_spectrum(loop: Loop, rod: Rod, guarantee: Stability, budget: Budget) ->
     options = [least]
     for basin in (each for each in found.certificates if isinstance(each, Basin)):
         budget.progress("bounding the overshoot")
-        cells = registry.check(loop, guarantee, basin)[0].claim
-        assert isinstance(cells, Cells)
+        premises = registry.check(loop, guarantee, basin)[0].premises
+        [way] = [it.claim.approach for it in premises if isinstance(it.claim, Overshoot) and it.claim.approach]
         options.insert(
-            0, Spectrum(inner.bounds, inner.P, lag * ROOM, Approach(cells.constant * ROOM, cells.arrival * ROOM))
+            0, Spectrum(inner.bounds, inner.P, lag * ROOM, Approach(way.constant * ROOM, way.arrival * ROOM))
         )
     for option in options:
         try:
@@ -59,7 +60,8 @@ def _too_few(loop: Loop, rod: Rod, guarantee: Stability, budget: Budget) -> Sear
     """How many modes it takes. With that, the first modes' core and a witness against the premise."""
     count, rate = len(loop.states), guarantee.rate
     slowest = float(mode(rod, count + 1).decay.lower())
-    needed = spectrum.modes_needed(rod, rate, 1000 if is_uniform(rod) else MOST_MODES)
+    counts = range(1, (1000 if is_uniform(rod) else MOST_MODES) + 1)
+    needed = next((each for each in counts if mode(rod, each + 1).decay > rate), None)
     does = f"decays at the rate {slowest:.6g}" if slowest > 0 else f"grows at the rate {-slowest + 0.0:.6g}"
     does = "neither grows nor decays" if abs(slowest) < 1e-12 else does
     enough = f"{needed} modes are needed" if needed else f"more than {MOST_MODES} modes are needed"

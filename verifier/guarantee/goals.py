@@ -11,13 +11,12 @@ from verifier.checkers import (
     lipschitz,
     reach,
     regularity,
-    spectrum,
+    rods,
     spillover,
     tightening,
 )
 from verifier.checkers.claims import Premise, identity
 from verifier.problem.angles import require_periodic
-from verifier.problem.conditions import TRUE
 from verifier.problem.errors import BadInput
 from verifier.problem.model import Guarantee, Imitation, Lipschitz, Loop, Lyapunov, Reach, RobustMpc, Stability
 
@@ -57,12 +56,12 @@ def goals(loop: Loop, guarantee: Guarantee) -> tuple[Premise, ...]:
 def _stability(loop: Loop, guarantee: Stability) -> tuple[Premise, ...]:
     if loop.disturbances and guarantee.method == "lmi":
         raise BadInput('method: the ellipsoid of "lmi" says nothing under disturbances; remove `method`')
-    needed = [core.needs_rest_point(loop, guarantee), core.needs_core(loop, guarantee)]
     if loop.rod and loop.rod.sensors:
         needed = [spillover.needs_spillover(loop, guarantee)]
-    elif loop.rod:
-        needed.append(spectrum.needs_spectrum(loop, guarantee))
-    needed += [core.needs_settles(loop, guarantee)] if guarantee.settles != TRUE else []
+    else:
+        needed = [core.needs_rest_point(loop, guarantee), core.needs_core(loop, guarantee)]
+        needed += rods.needs_spectrum(loop, guarantee)
+    needed += core.needs_settles(loop, guarantee)
     needed += [invariant.needs_trap(loop, guarantee)] if loop.disturbances else []
     needed += [core.needs_region(loop, guarantee)] if guarantee.start else []
     return tuple(needed)

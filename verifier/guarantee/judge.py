@@ -53,10 +53,9 @@ def judge(loop: Loop, guarantee: Guarantee, certificates: Mapping[str, bytes]) -
         try:
             certificate = _decode(text)
             theorems = registry.check(loop, guarantee, certificate)
-            own = {certificate.design} if hasattr(certificate, "design") else set()
-            # The figures and the regions of a finding are all read as being about one MPC.
-            require(len(designs | own) <= 1, "it is about another design of the MPC than the certificates before it")
-            designs |= own
+            joint = designs.union(*(theorem.designs() for theorem in theorems))
+            require(len(joint) <= 1, "it is about another design than the certificates before it")
+            designs = joint
             checked += [(path, kind(certificate), theorem) for theorem in theorems]
         except Rejected as error:
             rejected[path] = str(error)

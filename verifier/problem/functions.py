@@ -104,6 +104,16 @@ def select(chosen: Node, yes: Operand, no: Operand) -> Node:
     return Node(Op.SELECT, (chosen, lift(yes), lift(no)))
 
 
+def ceiling(x: Node) -> Node:
+    """On each cell, one number that is at least |x| on all of it."""
+    return x if x == constant(0) else Node(Op.CEILING, (x,))
+
+
+def hull(x: Node) -> Node:
+    """On each cell, any number between the least and the largest value of x there."""
+    return x if x == constant(0) else Node(Op.HULL, (x,))
+
+
 def atan2(y: Node, x: Node) -> Node:
     """Two half-angle formulas that agree around x = 0. Undefined at the origin, and pi on the negative x axis."""
     radius = sqrt(square(x) + square(y))
