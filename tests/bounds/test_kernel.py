@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests import oracle
-from tests.bounds.trials import BINARY, METHODS, UNARY, X, Y, awkward_cells, plain_cells, points, random_graph
+from tests.bounds.trials import BINARY, METHODS, UNARY, X, Y, awkward_cells, network, plain_cells, points, random_graph
 from verifier.bounds import kernel
 from verifier.bounds.tape import lower
 from verifier.bounds.threads import workers
@@ -209,6 +209,9 @@ def test_the_interpreter_stays_in_its_workspace_and_reads_only_what_it_wrote(sym
         return kernel.run(tape, first, symbols, room // 2).sets.data
 
     for order in [1, 2] * 5:
-        roots = random_graph(rng, 25, 3)
-        tape, sets = lower("xyz", roots, roots), kernel.boxes(*plain_cells(rng, 11, 3), order)
+        roots = network(rng, fn.tanh, [5, 9, 3], nodes=random_graph(rng, 25, 3))
+        tape, sets = (
+            lower("xyz", roots, roots, rng.random() < 0.5),
+            kernel.boxes(*plain_cells(rng, 11, 3), order),
+        )
         np.testing.assert_array_equal(outcome(math.nan), outcome(37.0))

@@ -121,6 +121,17 @@ def random_graph(rng, size, outputs, leaves=(X, Y, Z), jumps=True):
     return nodes[-outputs:]
 
 
+def layer(rng, nodes, height, scale=1.0):
+    weights = scale * rng.normal(size=(height, len(nodes))) / len(nodes) ** 0.5
+    return dense(Layer(weights, 0.3 * scale * rng.normal(size=height)), nodes)
+
+
+def network(rng, activation, widths, scale=1.0, nodes=(X, Y, Z)):
+    for width in widths[:-1]:
+        nodes = [activation(node) for node in layer(rng, nodes, width, scale)]
+    return layer(rng, nodes, widths[-1], scale)
+
+
 def _monomials(start, cell, point):
     """1, the cell's variables at the point, and their products, in the order of the rows."""
     rows = start.data[cell]
@@ -152,13 +163,13 @@ def escapes(rng, start, sets, cell, point, values):
     return False
 
 
-def compare(rng, roots, low, high, methods=METHODS, samples=3, repeats=1, room=40):
+def compare(rng, roots, low, high, methods=METHODS, samples=3, repeats=1, room=40, backward=False):
     """Asserts that intervals and polynomials hold the true values.
 
     Gives, for each cell with a point that Arb could decide, whether all of its enclosures are known.
     """
     names = "xyz"[: low.shape[1]]
-    tape, runs, decided = lower(names, roots, roots), [], set()
+    tape, runs, decided = lower(names, roots, roots, backward), [], set()
     for order, symbols in methods:
         start = kernel.boxes(low, high, order)
         runs.append((start, kernel.run(tape, start, symbols, room if symbols else 0, repeats)))

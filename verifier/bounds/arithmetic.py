@@ -2,7 +2,21 @@
 
 from typing import Any
 
-from verifier.bounds.lanes import WIDTH, Lanes, Places, Rows, fma, inlined, kernel, larger, peek, smaller, splat, where
+from verifier.bounds.lanes import (
+    WIDTH,
+    Lanes,
+    Places,
+    Rows,
+    fma,
+    inlined,
+    kernel,
+    larger,
+    peek,
+    smaller,
+    some,
+    splat,
+    where,
+)
 from verifier.bounds.rounding import LOOSE, TINY, ULP, above, add_up, divide_up, multiply_up
 from verifier.bounds.values import (
     CENTRE,
@@ -53,12 +67,12 @@ def span(height: int, count: int) -> int:
 
 @kernel
 def multiply(
-    work: Rows, outs: Places, height: int, row: int, column: Rows, first: int, count: int, weights: Any
+    work: Rows, outs: Places, height: int, row: int, column: Rows, used: tuple[int, int], count: int, weights: Any
 ) -> None:
-    """Writes weights @ column into one row of each output. Entries of the column before `first` are zero."""
+    """Writes weights @ column into one row of each output. Entries of the column outside the range `used` are zero."""
     for block in range(0, height, BLOCK):
         a = b = c = d = splat(0.0)
-        for k in range(first, count):
+        for k in range(used[0], used[1]):
             x, at = column[k], block * count + BLOCK * k
             a, b = fma(x, peek(weights, at), a), fma(x, peek(weights, at + 1), b)
             c, d = fma(x, peek(weights, at + 2), c), fma(x, peek(weights, at + 3), d)
@@ -82,14 +96,17 @@ def layer(work: Rows, places: Places, count: int, outs: Places, height: int, num
                 column[k] = fma(extent, slip, 0.5 * (x[HIGH] - x[LOW]))
             else:
                 column[k] = fma(magnitude(x), slip, x[RADIUS])
-        multiply(work, outs, height, row, column, 0 * count, count, weights if row == LOW else sizes)
+        multiply(work, outs, height, row, column, (0 * count, count), count, weights if row == LOW else sizes)
     first = 0
     for row in range(CENTRE, rows):
         while size(work + places[first]) <= row:
             first += 1
         for k in range(first, count):
             column[k] = term(work + places[k], row)
-        multiply(work, outs, height, row, column, first, count, weights)
+        last = count  # a neuron's own symbol is in no other neuron
+        while last > first and not some(abs(column[last - 1]) > 0.0):
+            last -= 1
+        multiply(work, outs, height, row, column, (first, last), count, weights)
     for j in range(height):
         out, bias = work + outs[j], peek(biases, j)
         middle = out[LOW] + bias

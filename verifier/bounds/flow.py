@@ -41,6 +41,7 @@ class Scheme(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     `symbols` may be added by a controller or a discrete step, `plant_symbols` by a Taylor step, and `room` are kept.
     In each period each cell takes the first rung of `ladder` that is valid for it. `scales` has the size of a
     typical period's motion, for each state that flows. `lean` is as in `leaning`; at zero, steps have no slope.
+    `backward` is as in `tape.lower`.
     """
 
     order: Literal[1, 2]
@@ -50,6 +51,7 @@ class Scheme(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     plant_symbols: Symbols = 1
     scales: tuple[Annotated[float, msgspec.Meta(gt=0)], ...] = ()
     lean: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
+    backward: bool = False
 
 
 class Period(NamedTuple):
@@ -92,7 +94,7 @@ class Flow:
     def _lower(self, inputs: Sequence[str], carried: Sequence[Node], watched: Sequence[Node], closed: bool) -> Tape:
         nodes = self.loop.closed([*carried, *watched]) if closed else [*carried, *watched]
         nodes = substitute(nodes, self._clock | self._ranges)
-        return lower(inputs, nodes[: len(carried)], nodes[len(carried) :])
+        return lower(inputs, nodes[: len(carried)], nodes[len(carried) :], self.scheme.backward)
 
     def batch(self, forks: int = 0) -> int:
         """How many cells to follow at a time, if each may fork this many times."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from verifier.bounds import arithmetic, curves, logic
+from verifier.bounds import adjoint, arithmetic, curves, logic
 from verifier.bounds.lanes import (
     WIDTH,
     Lanes,
@@ -25,8 +25,8 @@ from verifier.bounds.reduction import carry
 from verifier.bounds.values import HIGH, LOW, RADIUS, TERMS, Basis, set_interval, settle, share, size
 from verifier.problem.graph import Op
 
-SHARE = 0
-"""The one instruction that is not an Op: see `values.share`."""
+SHARE, LEND, RECALL, PULL_BACK = 0, -1, -2, -3
+"""The instructions that are not an Op: see `values.share` and `adjoint`. The result of a negative one is not a slot."""
 
 
 @kernel
@@ -52,6 +52,12 @@ def _execute(
         elif op == Op.LAYER:  # `result` is the number of outputs, whose places follow the operands'
             span = arithmetic.span(result, count)
             arithmetic.layer(work, operands, count, operands + count, result, (own, own + span, own + 2 * span), work)
+        elif op == LEND:
+            adjoint.lend(work, operands, count, out, basis)
+        elif op == RECALL:
+            adjoint.recall(work, operands, count, out)
+        elif op == PULL_BACK:
+            adjoint.pull_back(work, operands, count, result, own, numbers)
         elif op == Op.STEP:
             choices, doubts = logic.step(out, a, peek(own, 0), choices, doubts)
         elif op == Op.SELECT:

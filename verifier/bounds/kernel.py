@@ -21,7 +21,7 @@ from verifier.bounds.threads import together
 from verifier.bounds.values import CENTRE, HIGH, LOW, MOST_ROWS, RADIUS, TERMS, Basis
 from verifier.problem.graph import Array, Node, Op
 
-_COMPILED = ("lanes", "rounding", "elementary", "values", "arithmetic", "curves", "logic", "reduction", "interpreter")
+_COMPILED = "lanes rounding elementary values arithmetic adjoint curves logic reduction interpreter"
 _SIGNATURE = (
     "void(i8[:, ::1], i8[::1], f8[::1], UniTuple(i8, 7), f8[:, :, ::1], f8[::1], i8, "
     "f8[:, :, ::1], f8[:, :, ::1], f8[::1], i8[::1], f8[::1])"
@@ -31,7 +31,7 @@ _WORTH_A_THREAD = 4000  # instructions times batches
 
 @cache
 def _interpreter() -> Compiled:
-    sources = [Path(__file__).with_name(f"{name}.py") for name in _COMPILED]
+    sources = [Path(__file__).with_name(f"{name}.py") for name in _COMPILED.split()]
     return Compiled(interpreter.run, _SIGNATURE, b"".join(map(Path.read_bytes, sources)) + repr(list(Op)).encode())
 
 
@@ -104,7 +104,7 @@ def run(
     load()
     basis, cells, (_, inputs, rows) = sets.basis, len(sets), sets.data.shape
     symbols = min(symbols, tape.shares)
-    stride = (max(rows, basis.symbols + room) + symbols) | 1
+    stride = (max(rows, basis.symbols + room) + symbols + bool((tape.code[:, 0] == interpreter.LEND).any())) | 1
     if inputs != tape.inputs or repeats < 1 or (repeats > 1 and tape.carried != inputs) or min(symbols, room) < 0:
         raise ValueError("the sets or the counts do not fit the tape")
     if sets.order not in (1, 2) or rows < basis.linear or stride > MOST_ROWS:
@@ -113,10 +113,10 @@ def run(
         raise ValueError("a ceiling or a hull is about a whole cell, but a choice of steps leaves part of it out")
 
     # The workspace holds scratch rows, then the hulls of the watched results, then the slots.
-    hulls = max(SCRATCH * stride, tape.widest)
+    hulls = max(SCRATCH * stride, tape.scratch)
     start = hulls + 2 * tape.watched + 1
     code, places = tape.code.copy(), start + stride * tape.slots
-    code[:, 1] = np.where(code[:, 0] == Op.LAYER, code[:, 1], start + stride * code[:, 1])
+    code[:, 1] = np.where((code[:, 0] == Op.LAYER) | (code[:, 0] < 0), code[:, 1], start + stride * code[:, 1])
     plan = (tape.prologue, *basis, symbols, room, max(inputs, tape.carried), hulls)
     carried = np.zeros((cells, tape.carried, basis.symbols + room))
     watched, doubts, ticket = np.empty((cells, tape.watched, 2)), np.empty(cells), np.zeros(1, np.int64)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,7 +12,7 @@ import numpy as np
 from verifier.bounds import kernel
 from verifier.bounds.tape import Tape, lower
 from verifier.problem.conditions import Condition, margin
-from verifier.problem.graph import Array
+from verifier.problem.graph import Array, Node
 from verifier.problem.model import Range, ends, names
 
 CHUNK = 8192
@@ -21,11 +21,15 @@ SPARE_SPLITS = 6
 
 
 class Method(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """How cells are enclosed: the polynomials' order, the most noise symbols, and the most steps tried both ways."""
+    """How cells are enclosed: the polynomials' order, the most noise symbols, and the most steps tried both ways.
+
+    `backward` is as in `tape.lower`.
+    """
 
     order: Literal[1, 2] = 1
     symbols: Annotated[int, msgspec.Meta(ge=0, le=2000)] = 64
     choices: Annotated[int, msgspec.Meta(ge=0, le=12)] = 0
+    backward: bool = False
 
 
 class Partition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -79,22 +83,29 @@ def cells(splits: bytes, low: Array, high: Array) -> Iterator[tuple[Any, Array, 
 class Obligation:
     """A condition to be shown on a box, ready for the kernel. `axes` are those that the box is wide in."""
 
-    tape: Tape
+    names: Sequence[str]
+    margin: Node
     low: Array
     high: Array
     axes: Sequence[int]
+    _tapes: dict[bool, Tape] = field(default_factory=dict)
+
+    def tape(self, method: Method) -> Tape:
+        if method.backward not in self._tapes:
+            self._tapes[method.backward] = lower(self.names, watched=[self.margin], backward=method.backward)
+        return self._tapes[method.backward]
 
     def bound(self, low: Array, high: Array, method: Method) -> tuple[Array, Array]:
         """Bounds on each cell's margin. Where the upper one is at most zero, the condition holds on the cell."""
-        sets = kernel.boxes(low, high, method.order, self.axes)
-        _, bottom, top, doubts = kernel.run(self.tape, sets, method.symbols)
+        tape, sets = self.tape(method), kernel.boxes(low, high, method.order, self.axes)
+        _, bottom, top, doubts = kernel.run(tape, sets, method.symbols)
         bottom, top = bottom[:, 0], top[:, 0]
         for count in range(1, method.choices + 1):
             doubtful, batch = np.flatnonzero((doubts == count) & (top > 0)), max(8 * CHUNK >> count, 1)
             for at in range(0, len(doubtful), batch):  # every way that the first `count` doubtful steps can go
                 retried = doubtful[at : at + batch]
                 ways = np.tile(np.arange(2**count, 2 ** (count + 1)), len(retried))
-                tops = kernel.run(self.tape, sets[np.repeat(retried, 2**count)], method.symbols, choices=ways).high
+                tops = kernel.run(tape, sets[np.repeat(retried, 2**count)], method.symbols, choices=ways).high
                 top[retried] = tops.reshape(len(retried), -1).max(axis=1)
         return bottom, top
 
@@ -110,7 +121,7 @@ def obligation(condition: Condition, box: Sequence[Range]) -> Obligation:
     if not (low <= high).all():
         raise ValueError("the box is empty")
     axes = np.flatnonzero((low < high) & np.isfinite(low) & np.isfinite(high)).tolist()
-    return Obligation(lower(names(box), watched=[margin(condition)]), low, high, axes)
+    return Obligation(names(box), margin(condition), low, high, axes)
 
 
 def slack(condition: Condition, box: Sequence[Range], partition: Partition) -> float:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from verifier.bounds.adjoint import NOTES
 from verifier.bounds.arithmetic import BLOCK
-from verifier.bounds.interpreter import SHARE
+from verifier.bounds.interpreter import LEND, PULL_BACK, RECALL, SHARE
 from verifier.bounds.lanes import WIDTH
+from verifier.bounds.networks import MOST_OUTPUTS, Networks, plain_networks
 from verifier.bounds.rounding import HUGE, TINY, UNKNOWN
 from verifier.problem.graph import Array, Layer, Node, Op, walk
 
@@ -36,7 +38,7 @@ class Tape:
     carried: int
     watched: int
     slot_count: int
-    widest: int
+    scratch: int
     shares: int
 
 
@@ -74,9 +76,47 @@ def _is_fixed(node: Node) -> bool:
     return node.op is Op.CONSTANT or (node.op is Op.BETWEEN and node.data[1] <= math.nextafter(node.data[0], math.inf))
 
 
-def lower(inputs: Sequence[str], carried: Sequence[Node] = (), watched: Sequence[Node] = ()) -> Tape:
-    """`inputs` names the variables in order. When a tape is repeated, its carried results replace them in order."""
-    roots = [*carried, *watched]
+class _Writer:
+    """The instructions so far, with their operands' slots in `table` and their constants in `chunks`.
+
+    The first `scratch` rows of the workspace are three vectors of `room` rows, and then the notes of hidden layers.
+    """
+
+    def __init__(self, table: list[int], spare: int, room: int) -> None:
+        self.code: list[tuple[int, ...]] = []
+        self.chunks: list[Sequence[float] | Array] = []
+        self.plans: dict[bytes, list[int]] = {}
+        self.table, self.spare, self.room, self.offset, self.scratch = table, spare, room, 0, 3 * room
+
+    def add(self, op: int, result: int, operands: Sequence[int], numbers: Sequence[float] = ()) -> None:
+        self._add(op, result, operands, (*numbers, *[0.0] * (-len(numbers) % WIDTH)))
+
+    def _add(self, op: int, result: int, operands: Sequence[int], chunk: Sequence[float] | Array) -> None:
+        self.code.append((op, result, len(self.table), len(operands), self.offset))
+        self.table += operands
+        self.chunks.append(chunk)
+        self.offset += len(chunk) // WIDTH
+
+    def add_layer(self, node: Node, operands: list[int], rows: list[Node], outs: list[int], nets: Networks) -> None:
+        """With the steps of `adjoint` around it, if it is in a plain network. `plans` are as in `pull_back`."""
+        plan = self.plans.get(node.key, [])
+        if plan:
+            self.add(RECALL, plan[1], operands)
+            plan[2] = self.offset
+        self._add(Op.LAYER, len(outs), operands, _layer_numbers(node.data, [row.data for row in rows]))
+        self.table += outs + [self.spare] * (-len(outs) % BLOCK)
+        if node.key in nets.after:
+            self.add(LEND, self.scratch, outs)
+            self.plans[nets.after[node.key]] = [len(outs), self.scratch, 0, *plan]
+            self.scratch += 1 + NOTES * len(outs)
+        elif plan:
+            self.add(PULL_BACK, self.room, outs, (len(plan), *plan))
+
+
+def _ordered(roots: Sequence[Node]) -> tuple[list[Node], set[bytes], dict[bytes, list[Node]]]:
+    """The nodes but for rows, each after its operands; the keys of those that depend on no input, which come first;
+    and the rows that are used, by layer.
+    """
     fixed: set[bytes] = set()
     rows: dict[bytes, list[Node]] = defaultdict(list)
     groups: tuple[list[Node], list[Node], list[Node]] = ([], [], [])
@@ -87,24 +127,38 @@ def lower(inputs: Sequence[str], carried: Sequence[Node] = (), watched: Sequence
             rows[node.args[0].key].append(node)
         else:  # unknown numbers come first, so that they get symbols while there are any
             groups[0 if node.key in fixed else 2 if node.args else 1].append(node)
-    order = [node for group in groups for node in group]
+    return [node for group in groups for node in group], fixed, rows
 
-    readers = Counter(arg.key for node in order for arg in node.args)
+
+def _shared(order: Sequence[Node], rows: Mapping[bytes, list[Node]], carried: Sequence[Node]) -> set[bytes]:
+    """The nodes whose terms go several ways, so that a symbol for their error can cancel."""
     fans = Counter(root.key for root in carried)
     for node in order:
         if node.op not in _NO_USE_FOR_TERMS:
             for arg in node.args[2:] if node.op in (Op.QUOTIENT, Op.MAXIMUM) else node.args:
                 fans[arg.key] += len(rows[node.key]) if node.op is Op.LAYER else 1
-    lasting = fixed | {root.key for root in roots}
+    return {key for key, count in fans.items() if count > 1}
+
+
+def lower(
+    inputs: Sequence[str], carried: Sequence[Node] = (), watched: Sequence[Node] = (), backward: bool = False
+) -> Tape:
+    """`inputs` names the variables in order. When a tape is repeated, its carried results replace them in order.
+
+    With `backward`, the hidden neurons of plain networks get no symbols, and their errors are carried as in `adjoint`.
+    """
+    roots = [*carried, *watched]
+    order, fixed, rows = _ordered(roots)
+    nets = plain_networks(order, rows, roots, fixed) if backward else Networks({}, set())
+    readers = Counter(arg.key for node in order for arg in node.args)
+    shared, lasting = _shared(order, rows, carried) - nets.hidden - fixed, fixed | {root.key for root in roots}
 
     # Variables are copied out of their slots if they are results, since `carry` writes those slots as it reads.
     slot: dict[bytes, int] = {}
     spare, count = max(len(inputs), len(carried)), max(len(inputs), len(carried)) + 1
     free: list[int] = []
-    code: list[tuple[int, ...]] = []
-    table = [*range(spare), *[0] * len(roots)]
-    chunks: list[Sequence[float] | Array] = []
-    offset = prologue = 0
+    widest = max([MOST_OUTPUTS, *(len(node.args) for node in order if node.op is Op.LAYER)])
+    writer, prologue = _Writer([*range(spare), *[0] * len(roots)], spare, widest + BLOCK), 0
     carried_keys = {root.key for root in carried}
     for node in order:
         op, operands, numbers = node.op, [slot[arg.key] for arg in node.args], _numbers(node)
@@ -122,33 +176,29 @@ def lower(inputs: Sequence[str], carried: Sequence[Node] = (), watched: Sequence
                 free.append(count)
                 count += 1
             slot[result.key] = free.pop()
-        code.append((op, len(results) if op is Op.LAYER else slot[node.key], len(table), len(operands), offset))
-        table += operands
         if op is Op.LAYER:
-            table += [slot[row.key] for row in results] + [spare] * (-len(results) % BLOCK)
-            chunks.append(_layer_numbers(node.data, [row.data for row in results]))
+            writer.add_layer(node, operands, results, [slot[row.key] for row in results], nets)
         else:
-            chunks.append((*numbers, *[0.0] * (-len(numbers) % WIDTH)))
-        offset += len(chunks[-1]) // WIDTH
+            writer.add(op, slot[node.key], operands, numbers)
         if node.key in fixed:
-            prologue = len(code)
-        elif node.op not in _NO_SYMBOL and len(results) == 1 and fans[results[0].key] > 1:
-            code.append((SHARE, slot[results[0].key], 0, 0, 0))
+            prologue = len(writer.code)
+        if node.op not in _NO_SYMBOL and (len(results) == 1 or node.key in writer.plans):
+            writer.code += [(SHARE, slot[result.key], 0, 0, 0) for result in results if result.key in shared]
         for arg in node.args:
             readers[arg.key] -= 1
             if not readers[arg.key] and arg.key not in lasting:
                 free.append(slot[arg.key])
-    table[spare : spare + len(roots)] = [slot[root.key] for root in roots]
-    instructions = np.array(code, dtype=np.int64).reshape(-1, 5)
+    writer.table[spare : spare + len(roots)] = [slot[root.key] for root in roots]
+    code = np.array(writer.code, dtype=np.int64).reshape(-1, 5)
     return Tape(
-        instructions,
-        np.array([*table, 0, 0, 0], dtype=np.int64),
-        np.concatenate([np.zeros(0), *chunks]),
+        code,
+        np.array([*writer.table, 0, 0, 0], dtype=np.int64),
+        np.concatenate([np.zeros(0), *writer.chunks]),
         prologue,
         len(inputs),
         len(carried),
         len(watched),
         count,
-        int(instructions[:, 3].max(initial=0)),
-        int((instructions[:, 0] == SHARE).sum()),
+        writer.scratch,
+        int((code[:, 0] == SHARE).sum()),
     )

@@ -58,7 +58,7 @@ def _execute(code: Any, places: Any, numbers: Rows, work: Rows, column: Rows) ->
         elif op == Op.LAYER:
             for k in range(count):
                 column[k] = work[operands[k]]
-            arithmetic.multiply(work, operands + count, result, 0 * count, column, 0 * count, count, own)
+            arithmetic.multiply(work, operands + count, result, 0 * count, column, (0 * count, count), count, own)
             for j in range(result):
                 work[operands[count + j]] += peek(own + 2 * arithmetic.span(result, count), j)
             continue
@@ -146,7 +146,7 @@ def simulate(tapes: Sequence[Tape], starts: Array, given: Array, substeps: int) 
         np.zeros(1, np.int64),
     )
     path, seen = np.empty((len(given), *starts.shape)), np.empty((len(given) * substeps, tapes[1].watched, len(starts)))
-    rows = max(max(tape.slot_count, tape.widest) for tape in tapes)
+    rows = max(max(tape.slot_count, tape.scratch) for tape in tapes)
     load()
     batches, length = -(-len(starts) // WIDTH), len(tapes[0].code) + substeps * len(tapes[1].code)
     together(
