@@ -210,6 +210,12 @@ def test_a_misread_operator_is_caught_at_its_node(write, monkeypatch, name, misr
         (20, "t = Less (x, c) n = Cast <to = 7> (t) y = Div (n, last)", "not supported on integers"),
         (20, "t = Constant <value = bool {1}> () y = Dropout (x, half, t)", "at random"),
         (20, "y = BatchNormalization <training_mode = 1> (x, c, c, c, c)", "statistics of the batch"),
+        (20, "y = ReduceSum <noop_with_empty_axes = 2> (x)", "'noop_with_empty_axes' is 2"),
+        (20, "y = ReduceMax <keepdims = -1> (x)", "'keepdims' is -1"),
+        (20, "y = LeakyRelu <alpha = 0.5, alpha = 0.25> (x)", "an attribute twice"),
+        (20, ints("e") + "u = Unsqueeze (x, one) y = Squeeze (u, e)", "runtimes differ"),
+        (20, ints("e", 2**63 - 1) + "s = Slice (x, last, e, one, last) y = Concat <axis = 1> (s, x)", "runtimes differ"),
+        (6, ints("s", 1, 2, 2) + "z = Gemm (x, W, b) r = Reshape (z, s) y = PRelu (r, b)", "by channel"),
         (20, "y = MatMul (x, x)", "cannot be multiplied"),
         (20, "y = Add (x, y)", "nothing before it defines 'y'"),
         (20, "y = Relu (x) y = Tanh (x)", "same name"),
@@ -232,6 +238,21 @@ def test_what_cannot_be_read_is_refused(write, opset, body, message):
 def test_an_unusable_input_is_refused(write, declared, message):
     with pytest.raises(BadInput, match=f"input 'x'.*{message}"):
         read_network(write("y = Relu (x)", signature=f"({declared} x) => (y)"))
+
+
+def test_a_sparse_weight_is_not_taken_for_an_argument(write):
+    model = onnx.load(path := write("y = Add (x, s)", signature="(float[2] x, float[2] s) => (y)"))
+    values, places = onnx.numpy_helper.from_array(np.float32([5]), "s"), onnx.numpy_helper.from_array(np.int64([0]))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [2]))
+    onnx.save(model, path)
+    with pytest.raises(BadInput, match="sparse weights"):
+        read_network(path)
+
+
+@pytest.mark.parametrize(("element", "bits"), [("bfloat16", 0x3FC0), ("float16", 0x3E00)])
+def test_a_short_float_stands_for_its_value(write, element, bits):
+    body = f"k = Constant <value = {element}[1] {{{bits}}}> () y = Mul (x, k)"
+    assert at(read_network(write(body, signature=f"({element}[1] x) => (y)")), [2]).tolist() == [3]
 
 
 def test_many_costly_nodes_are_refused_together(write, monkeypatch):

@@ -32,6 +32,8 @@ MOST_NODES = 10_000
 MOST_OPERATIONS = 2**19
 STANDARD = ("", "ai.onnx")
 MAY_BE_INFINITE = ("min", "max", "value_float", "value_floats")
+FLAGS = ("allowzero", "keepdims", "noop_with_empty_axes", "select_last_index", "transA", "transB")
+"""Runtimes differ on whether a value such as 2 switches these on."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ def read_graph(path: Path, model: ModelProto, output: str | None) -> Reading:
         output = _chosen(graph, output)
         steps = _needed(graph, output)
         stored = {tensor.name: tensor for tensor in graph.initializer}
+        if {entry.name for entry in graph.input} & {tensor.values.name for tensor in graph.sparse_initializer}:
+            raise ValueError("sparse weights are not supported; export the network with dense ones")
         limit([sum(math.prod(map(abs, tensor.dims)) for tensor in stored.values())], computed=False)
     arguments: list[str] = []
     values: dict[str, Value] = {}
@@ -172,8 +176,9 @@ def _attribute(attribute: AttributeProto) -> Any:
         return attribute.s.decode()
     value = helper.get_attribute_value(attribute)
     is_real = attribute.type in (AttributeProto.FLOAT, AttributeProto.FLOATS)
-    if is_real and (np.isnan(value).any() or (np.isinf(value).any() and attribute.name not in MAY_BE_INFINITE)):
-        raise ValueError(f"its attribute {attribute.name!r} is {value}")
+    wild = is_real and (np.isnan(value).any() or (np.isinf(value).any() and attribute.name not in MAY_BE_INFINITE))
+    if wild or (attribute.name in FLAGS and value not in (0, 1)):
+        raise ValueError(f"its attribute {attribute.name!r} is {value}; export the network again")
     return value
 
 
@@ -195,6 +200,8 @@ def _apply(node: NodeProto, operands: Sequence[Value | None], opset: int) -> lis
         if attribute.name not in parameters or attribute.name not in schema.attributes:
             raise ValueError(f"its attribute {attribute.name!r} is not supported in opset {opset}")
     settings = {attribute.name: _attribute(attribute) for attribute in node.attribute}
+    if len(settings) < len(node.attribute):
+        raise ValueError("it has an attribute twice; export the network again")
     settings |= {key: value for key, value in (("opset", opset), ("count", len(node.output))) if key in parameters}
     tensors = [None if operand is None else operand.tensor for operand in operands]
     kinds = [operand.kind for operand in operands if operand is not None]

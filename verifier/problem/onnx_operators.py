@@ -40,8 +40,14 @@ def _gelu(x: Tensor, approximate: str = "none") -> Tensor:
     return each(gelu, x)
 
 
-def _prelu(x: Node, slope: Node) -> Node:
-    return fn.leaky_relu(x, slope.data) if slope.op is Op.CONSTANT else fn.relu(x) + slope * (x - fn.relu(x))
+def _prelu(x: Tensor, slope: Tensor, *, opset: int) -> Tensor:
+    if opset < 7 and x.ndim > 2 and slope.size > 1 and slope.shape == x.shape[1:2]:
+        raise ValueError("its slopes may go by channel or along the last axis; export it with opset 7 or later")
+
+    def prelu(v: Node, leak: Node) -> Node:
+        return fn.leaky_relu(v, leak.data) if leak.op is Op.CONSTANT else fn.relu(v) + leak * (v - fn.relu(v))
+
+    return each(prelu, x, np.broadcast_to(slope, x.shape))
 
 
 def _extreme(pick: Callable[[Node, Node], Node], neutral: float) -> Operator:
@@ -164,7 +170,7 @@ REAL: Mapping[str, Operator] = {
     "MatMul": matmul,
     "Mean": lambda *tensors: each(lambda *nodes: _mean(list(nodes)), *tensors),
     "Mish": unary(lambda x: x * fn.tanh(fn.softplus(x))),
-    "PRelu": lambda x, slope: each(_prelu, x, np.broadcast_to(slope, x.shape)),
+    "PRelu": _prelu,
     "Pow": binary(fn.power),
     "Reciprocal": unary(fn.reciprocal),
     "ReduceL1": _reduction(lambda nodes: total([fn.absolute(node) for node in nodes])),

@@ -51,6 +51,8 @@ def _reshape(x: Tensor, shape: Whole, allowzero: int = 0) -> Tensor:
 
 
 def _squeeze(x: Tensor, axes: Whole | None = None) -> Tensor:
+    if axes is not None and not np.size(axes) and 1 in x.shape:
+        raise ValueError("runtimes differ on what an empty list of axes removes; export it with the axes named")
     return np.squeeze(x, None if axes is None else tuple(np.ravel(known(axes))))
 
 
@@ -73,6 +75,8 @@ def _slice(x: Tensor, starts: Whole, ends: Whole, axes: Whole | None = None, ste
     places = range(len(starts)) if axes is None else known(axes)
     strides = [1] * len(starts) if steps is None else known(steps)
     for axis, start, end, stride in zip(places, known(starts), known(ends), strides, strict=True):
+        if stride < 0 and end in (2**31 - 1, 2**63 - 1):
+            raise ValueError("runtimes differ on a backward slice that ends at the largest integer; export it again")
         index[axis] = slice(max(start, -x.shape[axis]), end, stride)
     return x[tuple(index)]
 
