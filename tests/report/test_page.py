@@ -124,8 +124,8 @@ def test_the_plotted_area_is_the_regions(size, count, measure):
 
 def test_rate_zero_is_called_invariance_only():
     loop, guarantee = made_up().problem.loop, Lyapunov(name="v", function=variable("x0"), low=0.1, high=1, rate=0)
-    assert "invariance only" in " ".join(words.claim(loop, guarantee))
-    assert "invariance only" not in " ".join(words.claim(loop, replace(guarantee, rate=0.1)))
+    assert "invariance only" in " ".join(words.claim(Problem("", loop, {}), guarantee))
+    assert "invariance only" not in " ".join(words.claim(Problem("", loop, {}), replace(guarantee, rate=0.1)))
 
 
 def test_which_region_is_meant():

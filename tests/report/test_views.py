@@ -133,3 +133,11 @@ def test_every_kind_of_reach_certificate_has_a_figure(audited):
     swept = replace(result, outcomes={"main": replace(result.outcomes["main"], certificates=saved)})
     (figure,) = views.figures(swept, "main")
     assert ("not drawn" in figure.remark, "simulated" in figure.legend()) == (True, True)
+
+
+@pytest.mark.parametrize(("typed", "shown"), [('"pi/2"', "pi/2"), ('"2*k + 1"', "2*k + 1"), ('"1/2"', "0.5")])
+def test_the_claim_shows_near_as_it_was_meant(tmp_path, typed, shown):
+    text = "[parameters]\nk = { between = [0, 1] }" + SQUARE.replace("x = 0", f"x = {typed}")
+    (tmp_path / "p.toml").write_text(text)
+    problem = verifier.read_problem(tmp_path / "p.toml")
+    assert f"nearest to x = {shown} is" in words.claim(problem, problem.guarantees["main"])[0]

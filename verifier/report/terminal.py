@@ -61,7 +61,7 @@ def _guarantee(result: Result, name: str, width: int) -> Iterator[Text]:
     problem, outcome = result.problem, result.outcomes[name]
     verdict = outcome.finding.verdict
     yield _line((name, "bold"), f" ({words.kind(problem.guarantees[name])}): ", (verdict, _STYLES[verdict]))
-    claim = " ".join(words.claim(problem.loop, problem.guarantees[name])).split()
+    claim = " ".join(words.claim(problem, problem.guarantees[name])).split()
     for line in textwrap.wrap(" ".join(claim), width, initial_indent="  claim: ", subsequent_indent=" " * 9):
         yield _line((line, "dim"))
     yield from _details(outcome)

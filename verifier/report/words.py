@@ -6,18 +6,23 @@ from collections.abc import Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context
 from typing import Any
 
+from verifier.guarantee.bundle import PROBLEM
 from verifier.guarantee.verdict import Finding, Verdict
+from verifier.problem.document import parsed
+from verifier.problem.graph import Op
 from verifier.problem.model import (
     Guarantee,
     Imitation,
     Lipschitz,
     Loop,
     Lyapunov,
+    Problem,
     Range,
     Reach,
     RobustMpc,
     Rod,
     Stability,
+    names,
 )
 
 AMPLE = 1e99
@@ -107,11 +112,12 @@ def timing(loop: Loop) -> str:
     return f"{model}; a step lasts {exact(loop.period)} units of time. Nothing is claimed between samples."
 
 
-def claim(loop: Loop, guarantee: Guarantee) -> list[str]:
+def claim(problem: Problem, guarantee: Guarantee) -> list[str]:
     """The guarantee's claim as sentences, whatever its verdict."""
+    loop = problem.loop
     match guarantee:
         case Stability():
-            sentences = _stability(loop, guarantee)
+            sentences = _stability(loop, guarantee, _near(problem, guarantee))
         case Lyapunov():
             sentences = _lyapunov(loop, guarantee)
         case Reach():
@@ -127,9 +133,18 @@ def claim(loop: Loop, guarantee: Guarantee) -> list[str]:
     return sentences + [f"This holds for each constant value of {box(loop.parameters)}."] * bool(loop.parameters)
 
 
-def _stability(loop: Loop, guarantee: Stability) -> list[str]:
+def _near(problem: Problem, guarantee: Stability) -> str:
+    """Each entry as a number or, where it is none, as it was typed."""
+    entries = dict(zip(names(problem.loop.states), guarantee.near, strict=True))
+    numbers = {name: node.data for name, node in entries.items() if node.op is Op.CONSTANT}
+    if len(numbers) == len(entries):
+        return exact(numbers)
+    typed = parsed(problem.files[PROBLEM])["guarantees"][guarantee.name]["near"]
+    return exact({name: numbers.get(name, typed[name]) for name in entries})
+
+
+def _stability(loop: Loop, guarantee: Stability, near: str) -> list[str]:
     texts = guarantee.texts
-    near = texts.get("near") or exact({s.name: n.data for s, n in zip(loop.states, guarantee.near, strict=True)})
     kept = f"the limits and {texts['always']}" if "always" in texts else "the limits"
     sentences = [
         f"The rest point nearest to {near} is Lyapunov stable.",
