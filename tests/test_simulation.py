@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 
 import verifier
 from verifier.cli import app
+from verifier.generators.crosscheck import cross_check
+from verifier.generators.search import UNLIMITED
 
 HELD = """
 title = "<b>held & \\u0001"
@@ -121,3 +123,23 @@ def test_bad_arguments(arguments, message):
     outcome = run(*arguments.split())
     assert (outcome.exit_code, outcome.stdout, Path("p.toml").read_text()) == (2, "", HELD)
     assert message in outcome.stderr
+
+
+@pytest.mark.parametrize("disturbances", ["extreme", "random"])
+def test_a_long_simulation_goes_on_compiled_with_the_same_result(monkeypatch, disturbances):
+    Path("p.toml").write_text(HELD.replace('"-x"', '"sin(t) - x"'))
+    problem = verifier.read_problem("p.toml")
+    quick = verifier.simulate(problem, time=200, disturbances=disturbances).trajectories
+    monkeypatch.setattr("verifier.generators.trajectories.SLOW_STEPS", 10**9)
+    slow = verifier.simulate(problem, time=200, disturbances=disturbances).trajectories
+    assert quick.times.tolist() == slow.times.tolist()
+    for name, values in slow.values.items():
+        assert quick.values[name] == pytest.approx(values, abs=1e-12)
+
+
+def test_the_closing_simulation_of_an_audit_is_never_the_compiled_one(monkeypatch):
+    problem = verifier.read_problem("p.toml")
+    finding = verifier.audit_problem(problem, workers=1).outcomes["main"].finding
+    monkeypatch.setattr("verifier.generators.trajectories.SLOW_STEPS", 0)
+    monkeypatch.delattr("verifier.generators.floats.simulate")
+    assert "no contradiction" in cross_check(problem.loop, problem.guarantees["main"], finding, UNLIMITED)

@@ -214,7 +214,11 @@ def test_a_misread_operator_is_caught_at_its_node(write, monkeypatch, name, misr
         (20, "y = ReduceMax <keepdims = -1> (x)", "'keepdims' is -1"),
         (20, "y = LeakyRelu <alpha = 0.5, alpha = 0.25> (x)", "an attribute twice"),
         (20, ints("e") + "u = Unsqueeze (x, one) y = Squeeze (u, e)", "runtimes differ"),
-        (20, ints("e", 2**63 - 1) + "s = Slice (x, last, e, one, last) y = Concat <axis = 1> (s, x)", "runtimes differ"),
+        (
+            20,
+            ints("e", 2**63 - 1) + "s = Slice (x, last, e, one, last) y = Concat <axis = 1> (s, x)",
+            "runtimes differ",
+        ),
         (6, ints("s", 1, 2, 2) + "z = Gemm (x, W, b) r = Reshape (z, s) y = PRelu (r, b)", "by channel"),
         (20, "y = MatMul (x, x)", "cannot be multiplied"),
         (20, "y = Add (x, y)", "nothing before it defines 'y'"),

@@ -1,9 +1,31 @@
+from unittest import mock
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from verifier.problem.errors import BadInput
-from verifier.problem.tables import read_table
+from verifier.problem.tables import SEPARATORS, parse_table, read_table
 
 ROWS = [[0.5, -1.234], [2000, 3e-5]]
+CELLS = [
+    "1",
+    "-.5",
+    "2.",
+    "1.234",
+    "1,234",
+    "+1E3",
+    " 3 ",
+    "",
+    "nan",
+    "1e999",
+    "1_0",
+    "0x10",
+    "1d3",
+    '"4"',
+    "#",
+    "\u0663",
+]
 
 
 @pytest.fixture
@@ -91,3 +113,21 @@ def test_doubtful_tables_are_refused(read, text, message):
 def test_a_faulty_first_row_is_not_taken_for_a_header(read, first):
     with pytest.raises(BadInput, match="line 1"):
         read(f"{first}\n1,2\n", None)
+
+
+@given(st.lists(st.lists(st.sampled_from(CELLS), max_size=3), max_size=4), st.sampled_from(SEPARATORS), st.booleans())
+@settings(max_examples=500)
+def test_plain_numbers_are_read_quickly_as_they_would_be_slowly(rows, separator, named):
+    lines = [["x", "y"], ["0.25", "7"], *rows]
+    content = "\r\n".join(separator.join(cells) for cells in lines).encode()
+
+    def outcome():
+        try:
+            table, lines = parse_table(content, ["y", "x"] if named else None)
+        except BadInput as error:
+            return str(error)
+        return table.tolist(), list(lines)
+
+    quick = outcome()
+    with mock.patch("verifier.problem.tables._plain", return_value=None):
+        assert quick == outcome()

@@ -119,7 +119,7 @@ def _trajectories(
         return None
     duration = trajectories.horizon(loop, guarantee) or PERIODS * (loop.period or tune(loop, points).span)
     pushes = trajectories.pushes(loop, "extreme", len(points), rng)
-    run = trajectories.follow(loop, points, duration, pushes, guarantee, budget=budget)
+    run = trajectories.follow(loop, points, duration, pushes, guarantee, budget=budget, independent=True)
     broken = run.excess > 0
     for at in np.argsort(-np.where(broken, run.excess, 0).max(axis=0))[: min(SUSPECTS, broken.any(axis=0).sum())]:
         excess = np.where(broken[:, at], run.excess[:, at], 0)

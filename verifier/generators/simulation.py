@@ -23,14 +23,14 @@ class Simulator:
     """Moves many points at once, by `substeps` Runge-Kutta steps a period, and reads the `watched` nodes on the way.
 
     A point is a row of the states, then the unknown parameters. Disturbances are held through a period. Under
-    continuous feedback a period is `span` units of time. An `independent` one is slower, and shares no arithmetic
-    with the kernel.
+    continuous feedback a period is `span` units of time. While `independent`, it is slower, needs no compiled code,
+    and shares no arithmetic with the kernel.
     """
 
     def __init__(
         self, loop: Loop, watched: Sequence[Node] = (), span: float = 1.0, substeps: int = 1, independent: bool = False
     ) -> None:
-        self.loop, self.substeps, self._independent = loop, substeps if loop.derivative else 1, independent
+        self.loop, self.substeps, self.independent = loop, substeps if loop.derivative else 1, independent
         self.span = span if loop.timing == "continuous" else loop.period or 1.0
         self._tick, sampled = span if loop.timing == "continuous" else 1.0, loop.timing == "sampled"
         # In a sampled loop a state of `next` waits in a column of its own, which is the one that a point shows.
@@ -75,7 +75,7 @@ class Simulator:
             (count + np.arange(periods)[:, None]) * self._tick,
         )
         starts = np.hstack([points, np.zeros((len(points), len(self._names) - self._width))])
-        if not self._independent:
+        if not self.independent:
             path, seen = floats.simulate(self._tapes, starts, given, self.substeps)
             return path[:, :, : self._width], seen
         columns, passed, watched = list(starts.T), [], list[Array]()

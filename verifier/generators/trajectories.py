@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -25,6 +24,10 @@ Pushes = Callable[[int], Array]
 
 PATIENCE = 2048
 """Without a duration, a simulation that does not settle ends after this many periods."""
+SLOW_STEPS = 500
+"""After so many steps, the compiled simulator is worth loading."""
+BATCH = 64
+"""The periods that it then takes at a time."""
 
 
 @dataclass(frozen=True)
@@ -108,10 +111,12 @@ def follow(
     guarantee: Guarantee | None = None,
     span: float | None = None,
     budget: Budget = UNLIMITED,
+    independent: bool = False,
 ) -> Trajectories:
     """From each point (the states, then the unknown parameters) for `duration`, or else until all have settled.
 
-    Under continuous feedback the disturbances change every `span` units of time.
+    Under continuous feedback the disturbances change every `span` units of time. An `independent` simulation shares no
+    arithmetic with the kernel, however long it is.
     """
     tuning, continuous = tune(loop, points, duration / 50 if duration else math.inf), loop.timing == "continuous"
     if continuous and span is None:
@@ -125,12 +130,15 @@ def follow(
     conditions = [deadline or Some(()), getattr(guarantee, "final", TRUE), kept(loop, guarantee)]
     simulator = Simulator(loop, [*map(variable, shown), *map(margin, conditions)], length, steps, independent=True)
     seen: list[Array] = []
-    for count in itertools.takewhile(lambda count: not count or budget.left > 0, range(periods + 1)):
-        points, watched = simulator.period(points, count, pushes(count) if pushes else None)
-        seen.append(watched)
+    while (count := len(seen)) <= periods and (not count or budget.left > 0):
+        simulator.independent = independent or count * simulator.substeps < SLOW_STEPS
+        batch = 1 if simulator.independent or duration is None else min(BATCH, periods + 1 - count)
+        given = np.array([pushes(count + later) for later in range(batch)]) if pushes else None
+        path, watched = simulator.run(points, batch, given, count)
+        points = path[-1]
+        seen += list(watched.reshape(batch, simulator.substeps, *watched.shape[1:]))
         if duration is None and count >= 16 and count % (8 + count // 64 * 8) == 0 and _settled(seen, loop):
             periods = count
-            break
     stride = simulator.substeps
     times = np.arange((len(seen) - 1) * stride + 1) * length / stride
     times = times[times <= (math.inf if duration is None else duration * (1 + 1e-9))]

@@ -98,6 +98,13 @@ def _function(nodes: Sequence[Node]) -> Callable[..., Array]:
     return partial(_kink, *first.data) if first.op is Op.KINK else FUNCTIONS[first.op]
 
 
+def _flat(array: Array, shape: tuple[int, ...]) -> Array:
+    """One entry for each point, unless it is one number for all."""
+    if not array.ndim:
+        return array
+    return (array if array.shape == shape else np.broadcast_to(array, shape)).ravel()
+
+
 class Evaluator:
     """Walks the roots once. A call takes each variable's values, and gives each root's, NaN where it is undefined.
 
@@ -139,9 +146,9 @@ class Evaluator:
 
     def __call__(self, values: Mapping[str, ArrayLike]) -> list[Array]:
         arrays = {name: np.asarray(value, dtype=float) for name, value in values.items()}
-        shapes = {array.shape for array in arrays.values()}
+        shapes = {array.shape for array in arrays.values()} - {()}
         shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-        flat = {name: (a if a.shape == shape else np.broadcast_to(a, shape)).ravel() for name, a in arrays.items()}
+        given = [(place, _flat(arrays[name], shape)) for place, name in self._variables]
         points = math.prod(shape)
         width = max(FEWEST_POINTS, TABLE_SIZE // max(self._height, 1))
         results = np.empty((self._count, points))
@@ -150,8 +157,8 @@ class Evaluator:
             for start in range(0, points, width):
                 part = slice(start, start + width)
                 table = space[:, : points - start]
-                for place, name in self._variables:
-                    table[place] = flat[name][part]
+                for place, column in given:
+                    table[place] = column[part] if column.ndim else column
                 for target, function, sources in self._steps:
                     table[target] = function(*[table[source] for source in sources])
                 results[:, part] = table[self._roots]

@@ -211,15 +211,19 @@ def walk(roots: Iterable[Node]) -> list[Node]:
     """Each node that the roots depend on, once, with operands before their users."""
     order: list[Node] = []
     seen: set[bytes] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        node, ready = stack.pop()
-        if ready:
-            order.append(node)
-        elif node.key not in seen:
-            seen.add(node.key)
-            stack.append((node, True))
-            stack += [(arg, False) for arg in reversed(node.args) if arg.key not in seen]
+    path: list[Node] = []
+    pending = [iter(roots)]  # the roots, then the operands that are left of each node on the path
+    while pending:
+        for node in pending[-1]:
+            if node.key not in seen:
+                seen.add(node.key)
+                path.append(node)
+                pending.append(iter(node.args))
+                break
+        else:
+            pending.pop()
+            if path:
+                order.append(path.pop())
     return order
 
 

@@ -23,6 +23,7 @@ SEPARATORS = "\t;,| "
 NUMBER = re.compile(r"[+-]?(?:[0-9]++[.,]?[0-9]*+|[.,][0-9]++)(?:[eE][+-]?[0-9]++)?")
 THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1.234 can be a thousand and more
 
+Lines = Sequence[str]
 Row = tuple[int, list[str]]
 """A line's number and its cells."""
 
@@ -36,10 +37,41 @@ def read_table(path: Path, columns: Sequence[str] | None) -> Array:
         return parse_table(file_bytes(path, MOST_BYTES), columns)[0]
 
 
-def parse_table(content: bytes, columns: Sequence[str] | None) -> tuple[Array, list[int]]:
+def parse_table(content: bytes, columns: Sequence[str] | None) -> tuple[Array, Sequence[int]]:
     """The table, and the line of the file that each of its rows is on."""
-    source = decoded(content).replace("\N{MINUS SIGN}", "-")
+    source = io.StringIO(decoded(content).replace("\N{MINUS SIGN}", "-"), newline="").readlines()
     separator, places, width, rows = _unnamed(source) if columns is None else _named(source, columns)
+    if (first := next(rows, None)) is None:
+        return np.zeros((0, len(places))), []
+    line, row = first
+    if "." in _marks([row[place] for place in places if place < len(row)], separator):
+        table = _plain(source[line - 1 :], separator, width)
+        if table is not None and len(table) * len(places) <= MOST_CELLS:
+            return table[:, places], range(line, line + len(table))
+    lines, cells = _cells(itertools.chain([first], rows), places, width)
+    marks, values = _marks(cells, separator), np.empty(len(cells))
+    for index, cell in enumerate(cells):
+        try:
+            values[index] = _number(cell, marks)
+        except BadInput as error:
+            row_index, column = divmod(index, len(places))
+            name = shown(columns[column]) if columns else column + 1
+            raise BadInput(f"line {lines[row_index]}, column {name}: {error}") from None
+    return values.reshape(len(lines), len(places)), lines
+
+
+def _plain(source: Lines, separator: str, width: int) -> Array | None:
+    """Lines that hold nothing but finite numbers with decimal points, which NumPy reads ten times as fast."""
+    try:
+        table = np.loadtxt(source, delimiter=separator, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    whole = table.shape[1] == width and not "".join(source[len(table) :]).strip()  # or it skipped a blank line
+    return table if whole and np.isfinite(table).all() else None
+
+
+def _cells(rows: Iterator[Row], places: Sequence[int], width: int) -> tuple[list[int], list[str]]:
+    """Each row's line, and the cells at these places, row after row."""
     lines, cells = [], []
     for line, row in rows:
         if any(row[width:]) or len(row) < width:
@@ -51,21 +83,15 @@ def parse_table(content: bytes, columns: Sequence[str] | None) -> tuple[Array, l
         cells += [row[place] for place in places]
         if len(cells) > MOST_CELLS:
             raise BadInput(f"a table has at most {MOST_CELLS:,} numbers; split the file")
-    # A mark is known to be the decimal one from a number in which it cannot be marking thousands.
+    return lines, cells
+
+
+def _marks(cells: Sequence[str], separator: str) -> set[str]:
+    """A mark is known to be the decimal one from a number in which it cannot be marking thousands."""
     marks = {
         mark for mark in ".," if any(mark in c and NUMBER.fullmatch(c) and not THOUSANDS.fullmatch(c) for c in cells)
     }
-    if not marks and separator not in "\t;":
-        marks = {"."}
-    values = np.empty(len(cells))
-    for index, cell in enumerate(cells):
-        try:
-            values[index] = _number(cell, marks)
-        except BadInput as error:
-            row_index, column = divmod(index, len(places))
-            name = shown(columns[column]) if columns else column + 1
-            raise BadInput(f"line {lines[row_index]}, column {name}: {error}") from None
-    return values.reshape(len(lines), len(places)), lines
+    return marks if marks or separator in "\t;" else {"."}
 
 
 def _number(cell: str, marks: set[str]) -> float:
@@ -80,9 +106,9 @@ def _number(cell: str, marks: set[str]) -> float:
     return value
 
 
-def _rows(source: str, separator: str, strict: bool = True) -> Iterator[Row]:
+def _rows(source: Lines, separator: str, strict: bool = True) -> Iterator[Row]:
     """The rows that are not blank, with their cells trimmed."""
-    reader = csv.reader(io.StringIO(source, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=strict)
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
@@ -107,7 +133,7 @@ def _respelled(header: list[str], columns: Sequence[str]) -> list[str]:
     return [missing.get(cell.casefold(), cell) for cell in header]
 
 
-def _named(source: str, columns: Sequence[str]) -> tuple[str, list[int], int, Iterator[Row]]:
+def _named(source: Lines, columns: Sequence[str]) -> tuple[str, list[int], int, Iterator[Row]]:
     """The separator, the columns' places, the header's width, and the rows below the header."""
     candidates: list[tuple[tuple[int, ...], int, str, list[str]]] = []
     for separator in SEPARATORS:
@@ -135,9 +161,9 @@ def _named(source: str, columns: Sequence[str]) -> tuple[str, list[int], int, It
     return separator if len(header) > 1 else ",", [header.index(name) for name in columns], _width(header), rows
 
 
-def _unnamed(source: str) -> tuple[str, list[int], int, Iterator[Row]]:
+def _unnamed(source: Lines) -> tuple[str, list[int], int, Iterator[Row]]:
     """The same for a table whose header, if it has one, says nothing: it starts at the first row with a number."""
-    last = source.rstrip().rpartition("\n")[2]
+    last = next((line.rstrip() for line in reversed(source) if line.strip()), "")
     separator = next((separator for separator in SEPARATORS if separator in last), ",")
     rows = _rows(source, separator)
     for line, row in rows:

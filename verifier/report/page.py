@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import jinja2
@@ -24,9 +26,19 @@ def _coded(text: str) -> Markup:
     return Markup().join(Markup("<code>%s</code>") % part if i % 2 else part for i, part in enumerate(text.split("`")))
 
 
+class _Cache(jinja2.FileSystemBytecodeCache):
+    """Compiling the templates takes longer than many a proof. A cache that cannot be written costs only that time."""
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with suppress(OSError):
+            Path(self.directory).mkdir(exist_ok=True)
+            super().dump_bytecode(bucket)
+
+
 def _filled(template: str, **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("verifier.report"),
+        bytecode_cache=_Cache(str(Path(__file__).with_name("__pycache__"))),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -53,8 +65,9 @@ def render_simulation(
     problem: Problem, guarantee: Guarantee | None, run: Trajectories, suffix: str, compared: Comparison | None = None
 ) -> str:
     """`suffix` is .svg or .html."""
-    if compared:
-        return _filled(
-            f"simulation{suffix}", problem=problem, figures=comparison.figures(problem.loop, guarantee, compared)
-        )
-    return _filled(f"simulation{suffix}", problem=problem, figures=views.simulation_figures(problem, guarantee, run))
+    figures = (
+        comparison.figures(problem.loop, guarantee, compared)
+        if compared
+        else views.simulation_figures(problem, guarantee, run)
+    )
+    return _filled(f"simulation{suffix}", problem=problem, figures=figures)
