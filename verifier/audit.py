@@ -5,26 +5,33 @@ from __future__ import annotations
 import platform
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
 import msgspec
 
 from verifier.bounds import kernel
-from verifier.bounds.threads import workers as worker_threads
 from verifier.checkers.claims import identity
-from verifier.generators.search import Budget, Search, Shortfall
-from verifier.guarantee.bundle import MANIFEST, REPORT, RESULT, VIEWS, read_bundle
-from verifier.guarantee.judge import judge, kind, located, obligations
+from verifier.generators import journal
+from verifier.generators.gauge import gauge
+from verifier.generators.resuming import Found, search_or_recall
+from verifier.generators.search import Budget, Shortfall
+from verifier.guarantee.bundle import MANIFEST, MOST_BYTES, REPORT, RESULT, VIEWS, read_bundle
+from verifier.guarantee.judge import MOST_BYTES as MOST_CERTIFICATE_BYTES
+from verifier.guarantee.judge import judge, located, obligations
 from verifier.guarantee.saving import certificate_path, write_bundle
 from verifier.problem.errors import BadInput
 from verifier.problem.model import Guarantee, Loop, Problem, Reach
 from verifier.problem.reader import read_bundled
+from verifier.remote import Cluster, working
 from verifier.report.result import Outcome, Result
 from verifier.version import __version__
 
 Listener = Callable[[str], None]
+_VIEWS_BYTES = 64 << 20  # of a bundle, kept for its report and result
 
 
 def _silent(line: str) -> None:
@@ -36,38 +43,59 @@ def audit_problem(
     *,
     time_limit: float = 600.0,
     workers: int | None = None,
+    executor: Cluster | None = None,
+    resume: str | PathLike[str] | None = None,
     progress: Listener = _silent,
     notice: Listener = _silent,
 ) -> Result:
     """Search for certificates for each guarantee, for at most `time_limit` seconds each, and check them.
 
-    `progress` gets passing lines about the search, and `notice` those that the user should not miss.
+    `executor` takes the large jobs. `resume` names a file that keeps the progress until the audit is finished.
+    `progress` gets passing lines about the work, and `notice` those that the user should not miss.
     """
-    from verifier.generators import plan  # a check runs without the generators and their solvers
-
     if not time_limit > 0:
         raise BadInput(f"the time limit is {time_limit}; give a positive number of seconds")
-    _start(problem, workers, notice)
-    outcomes, seconds = {}, {"generate": 0.0, "check": 0.0}
-    with worker_threads(workers):
+    _refuse_early(problem)
+    outcomes, seconds = dict[str, Outcome](), {"generate": 0.0, "check": 0.0}
+    with working(workers, executor, notice), journal.journal_at(Path(resume), notice) if resume else nullcontext():
+        _load_kernel(notice)
         for name, guarantee in problem.guarantees.items():
-
-            def say(line: str, name: str = name) -> None:
-                progress(f"{name}: {line}")
-
+            room = MOST_BYTES - _VIEWS_BYTES - sum(map(len, Result(problem, outcomes, seconds).files.values()))
             with located(problem, guarantee):
-                say("searching")
-                plan.prepare(problem.loop, guarantee)
-                start = time.monotonic()
-                search = plan.search(problem.loop, guarantee, Budget(start + time_limit, say))
-                found = time.monotonic()
-                say("checking")
-                outcomes[name] = _outcome(problem.loop, guarantee, search, late=found > start + time_limit)
-                seconds["generate"] += found - start
-                seconds["check"] += time.monotonic() - found
-                say("simulating what was proved")
-                outcomes[name] = _cross_checked(problem.loop, guarantee, outcomes[name], time.monotonic() - start)
+                outcomes[name] = _audit(problem.loop, guarantee, time_limit, room, progress, seconds)
     return Result(problem, outcomes, seconds)
+
+
+def _audit(
+    loop: Loop, guarantee: Guarantee, limit: float, room: int, progress: Listener, seconds: dict[str, float]
+) -> Outcome:
+    """Adds the time that it takes to `seconds`. Saved progress that leads to a fault is passed over in a second try."""
+    from verifier.generators import plan  # a check runs without the generators and their solvers
+
+    progress(f"{guarantee.name}: searching")
+    plan.prepare(loop, guarantee)
+    start, saved = time.monotonic(), journal.current()
+    for recalling in True, False:
+        recalled, began = saved.recalled if saved else 0, time.monotonic()
+        try:
+            with journal.about(identity(loop, guarantee), recalling), gauge(progress, guarantee.name, limit) as say:
+                found = search_or_recall(partial(plan.search, loop, guarantee), limit, say)
+        except (ValueError, LookupError, TypeError, ArithmeticError, AssertionError):
+            if saved and saved.recalled > recalled:
+                continue
+            raise
+        searched = time.monotonic()
+        with gauge(progress, guarantee.name) as say:
+            say("checking")
+            outcome, rejected = _outcome(loop, guarantee, found, room)
+        seconds["generate"] += searched - began
+        seconds["check"] += time.monotonic() - searched
+        if not (rejected and saved and saved.recalled > recalled):
+            break
+    if saved and found.cut_short and outcome.finding.verdict == "unproved":
+        saved.unfinished = True
+    progress(f"{guarantee.name}: simulating what was proved")
+    return _cross_checked(loop, guarantee, outcome, time.monotonic() - start)
 
 
 def check_bundle(
@@ -75,6 +103,7 @@ def check_bundle(
     *,
     problem: Problem | None = None,
     workers: int | None = None,
+    executor: Cluster | None = None,
     progress: Listener = _silent,
     notice: Listener = _silent,
 ) -> Result:
@@ -89,14 +118,15 @@ def check_bundle(
         raise BadInput(f"{folder / MANIFEST}: its guarantees are not those of {saved.origin}; the bundle is damaged")
     if problem is not None:
         _require_same(saved, problem, folder)
-    _start(saved, workers, notice)
+    _refuse_early(saved)
     outcomes = {}
-    with worker_threads(workers):
+    with working(workers, executor, notice):
+        _load_kernel(notice)
         start = time.monotonic()
         for name, guarantee in saved.guarantees.items():
-            progress(f"{name}: checking")
             certificates = {path: bundle.files[path] for path in bundle.manifest.certificates[name]}
-            with located(saved, guarantee):
+            with located(saved, guarantee), gauge(progress, name) as say:
+                say("checking")
                 finding, rejected = judge(saved.loop, guarantee, certificates)
             if rejected:
                 failures = [f"{folder / path}: fails its check for {name!r}: {why}" for path, why in rejected.items()]
@@ -120,44 +150,53 @@ def save_bundle(result: Result, folder: str | PathLike[str]) -> Path:
     return folder / REPORT
 
 
-def _start(problem: Problem, workers: int | None, notice: Listener) -> None:
-    """Refuse what cannot be done before any time goes into the rest, then load the kernel."""
-    if workers is not None and workers < 1:
-        raise BadInput(f"the number of workers is {workers}; give at least 1")
+def _refuse_early(problem: Problem) -> None:
+    """Refuse what cannot be done before any time goes into the rest."""
     for guarantee in problem.guarantees.values():
         with located(problem, guarantee):
             obligations(problem.loop, guarantee)
+
+
+def _load_kernel(notice: Listener) -> None:
     kernel.load(lambda: notice("Compiling the kernel. This happens once, and takes 10 to 20 seconds."))
 
 
-def _outcome(loop: Loop, guarantee: Guarantee, search: Search, late: bool) -> Outcome:
-    """Check the certificates in the very form that the bundle keeps, and keep only those that pass."""
+def _outcome(loop: Loop, guarantee: Guarantee, found: Found, room: int) -> tuple[Outcome, bool]:
+    """Check the certificates in the very form that the bundle keeps, and keep only those that pass and that fit in
+    its `room`. Also says whether a checker rejected any.
+    """
     from verifier.generators.obstacles import out_of_range
 
-    certificates, kinds = {}, {}
-    for certificate in search.certificates:
-        content = msgspec.json.encode(certificate)
-        path = certificate_path(kind(certificate), content)
-        certificates[path], kinds[path] = content, kind(certificate)
+    certificates, kinds, faults = {}, {}, {}
+    for kind, content in found.certificates:
+        kinds[path := certificate_path(kind, content)] = kind
+        if len(content) <= min(room, MOST_CERTIFICATE_BYTES):
+            certificates[path], room = content, room - len(content)
+        else:
+            reason = f"the {kind} certificate has {len(content) >> 20} MB, and the bundle has no room for it"
+            faults[path] = reason, "audit fewer guarantees at a time, or leave the claim more room"
     finding, rejected = judge(loop, guarantee, certificates)
-    failures = [
-        Shortfall(
-            next((s.name for s in finding.steps if s.kind == kinds[path] and s.status != "proved"), kinds[path]),
+    for path, why in rejected.items():
+        faults[path] = (
             f"the checker rejected the {kinds[path]} certificate that the search made: {why}",
             "leave the claim a little more room, and please report this problem: the search should not offer it",
         )
-        for path, why in rejected.items()
+    failures = [
+        Shortfall(
+            next((s.name for s in finding.steps if s.kind == kinds[path] and s.status != "proved"), kinds[path]), *fault
+        )
+        for path, fault in faults.items()
     ]
     kept = {path: content for path, content in certificates.items() if path not in rejected}
-    shortfalls = (*search.shortfalls, *failures)
+    shortfalls = (*found.shortfalls, *failures)
     if finding.verdict == "unproved" and not shortfalls:
         advice = "ask for less, raise --time-limit, or list it under `assume` if you have other evidence"
         shortfalls = tuple(Shortfall(name, "no certificate was found for it", advice) for name in finding.open_premises)
     if finding.verdict == "unproved":
         shortfalls += out_of_range(shortfalls[0].premise, loop, guarantee)
-        if late and not any("--time-limit" in shortfall.advice for shortfall in shortfalls):
+        if found.late and not any("--time-limit" in shortfall.advice for shortfall in shortfalls):
             shortfalls += (Shortfall(shortfalls[0].premise, "time ran out during the search", "raise --time-limit"),)
-    return Outcome(finding, kept, shortfalls, search.notes)
+    return Outcome(finding, kept, shortfalls, found.notes), bool(rejected)
 
 
 def _cross_checked(loop: Loop, guarantee: Guarantee, outcome: Outcome, seconds: float) -> Outcome:

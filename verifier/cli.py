@@ -32,6 +32,9 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A bundle that `veri
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
 Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the result as JUnit XML.")]
 Workers = Annotated[int | None, typer.Option(metavar="N", min=1, help="Threads to use. Default: one for each core.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Send large jobs to this Dask scheduler: tcp://HOST:PORT.")
+]
 
 
 def _show_version(asked: bool) -> None:
@@ -56,6 +59,7 @@ def audit(
     json: Json = False,
     time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For each guarantee's search.")] = 600.0,
     workers: Workers = None,
+    scheduler: Scheduler = None,
     junit: Junit = None,
 ) -> None:
     """Search for proofs, check them, and write a bundle with a report."""
@@ -63,15 +67,20 @@ def audit(
         raise typer.BadParameter("give a positive number of seconds.", param_hint="'--time-limit'")
     with _guarded(), progress_line() as progress:
         from verifier.audit import audit_problem, save_bundle
+        from verifier.generators.journal import beside, journal_at
         from verifier.guarantee.saving import reserve
         from verifier.problem.reader import read_problem
+        from verifier.remote import connected
 
         parsed = read_problem(problem)
         folder = out or Path(f"{problem.stem}.audit")
         reserve(folder, parsed.files)
         save_junit = _junit(junit)
-        result = audit_problem(parsed, time_limit=time_limit, workers=workers, progress=progress, notice=notice)
-        report = save_bundle(result, folder)
+        with connected(scheduler) as client, journal_at(beside(folder), notice):
+            result = audit_problem(
+                parsed, time_limit=time_limit, workers=workers, executor=client, progress=progress, notice=notice
+            )
+            report = save_bundle(result, folder)
         save_junit(result)
         text = _shown(result, json, report)
     _finish(text, result.exit_code)
@@ -85,16 +94,21 @@ def check(
         Path | None, typer.Option("--problem", metavar="PROBLEM", help="Also check that it is about this file.")
     ] = None,
     workers: Workers = None,
+    scheduler: Scheduler = None,
     junit: Junit = None,
 ) -> None:
     """Check a saved bundle again, with no solver."""
     with _guarded(), progress_line() as progress:
         from verifier.audit import check_bundle
         from verifier.problem.reader import read_problem
+        from verifier.remote import connected
 
         parsed = read_problem(problem) if problem else None
         save_junit = _junit(junit)
-        result = check_bundle(folder, problem=parsed, workers=workers, progress=progress, notice=notice)
+        with connected(scheduler) as client:
+            result = check_bundle(
+                folder, problem=parsed, workers=workers, executor=client, progress=progress, notice=notice
+            )
         for name in result.stale or ():
             notice(f"warning: {folder / name} no longer matches the checked result; do not rely on it.")
         if problem:
@@ -177,12 +191,15 @@ def simulate(
 
 
 @app.command()
-def train(problem: ProblemFile) -> None:
+def train(problem: ProblemFile, workers: Workers = None, scheduler: Scheduler = None) -> None:
     """Make the network that the problem's [training] table describes."""
-    with _guarded(), progress_line() as progress:
+    hint = " An MPC's labels are kept: run the same command again to resume."
+    with _guarded(hint), progress_line() as progress:
         from verifier.design.train import train_problem
+        from verifier.remote import connected
 
-        text = train_problem(problem, progress)
+        with connected(scheduler) as client:
+            text = train_problem(problem, progress, workers=workers, executor=client, notice=notice)
     _finish(text, 0)
 
 
@@ -242,7 +259,7 @@ def _finish(text: str, code: int) -> NoReturn:
 
 
 @contextmanager
-def _guarded() -> Iterator[None]:
+def _guarded(resuming: str = "") -> Iterator[None]:
     """Keep libraries' chatter off standard output, and turn every failure into a message and an exit code."""
     try:
         with redirect_stdout(sys.stderr):
@@ -254,7 +271,7 @@ def _guarded() -> Iterator[None]:
         notice("error: memory ran out, and nothing was proved; allow more, use fewer --workers, or ask for less.")
         raise typer.Exit(2) from None
     except KeyboardInterrupt:
-        notice("Interrupted.")
+        notice(f"Interrupted.{resuming}")
         raise typer.Exit(130) from None
     except Exception as error:
         if os.environ.get("VERIFIER_TRACEBACK"):

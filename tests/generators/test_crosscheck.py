@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 import verifier
 from verifier import audit
 from verifier.cli import app
+from verifier.generators.search import Search
 
 LOOP = """
 [states]
@@ -48,8 +49,8 @@ def audited_wrongly(tmp_path, monkeypatch, true, false):
     outcome = verifier.audit_problem(verifier.read_problem(true), workers=1).outcomes["main"]
     assert outcome.finding.verdict == "proved"
     assert outcome.notes["simulated"].startswith("no contradiction")
-    monkeypatch.setattr("verifier.generators.plan.search", lambda *given, **named: None)
-    monkeypatch.setattr(audit, "_outcome", lambda *given, **named: replace(outcome, notes={}))
+    monkeypatch.setattr("verifier.generators.plan.search", lambda *given, **named: Search())
+    monkeypatch.setattr(audit, "_outcome", lambda *given, **named: (replace(outcome, notes={}), False))
     return CliRunner().invoke(app, ["audit", str(false), "--json", "--out", str(tmp_path / "out")])
 
 

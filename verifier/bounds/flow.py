@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -112,13 +113,12 @@ class Flow:
         """Gives each condition's largest margin on each cell: at a sampling instant, or where `part_way` ended."""
         margins = [margin(fully_defined(condition)) for condition in conditions]
         tapes = {len(self.names): self._lower(self.names, [], margins, closed=True)}
+        return partial(self._largest, margins, tapes)
 
-        def bound(sets: Sets) -> Array:
-            if (count := sets.data.shape[1]) not in tapes:
-                tapes[count] = self._lower(self._within, [], margins, closed=self.loop.timing == "continuous")
-            return kernel.run(tapes[count], sets, self.scheme.symbols).high
-
-        return bound
+    def _largest(self, margins: Sequence[Node], tapes: dict[int, Tape], sets: Sets) -> Array:
+        if (count := sets.data.shape[1]) not in tapes:
+            tapes[count] = self._lower(self._within, [], margins, closed=self.loop.timing == "continuous")
+        return kernel.run(tapes[count], sets, self.scheme.symbols).high
 
     def advance(self, sets: Sets, choices: Array | None = None) -> Period:
         if self.loop.timing == "discrete":

@@ -17,7 +17,7 @@ from verifier.bounds.lanes import WIDTH
 from verifier.bounds.reduction import SCRATCH
 from verifier.bounds.rounding import ULP
 from verifier.bounds.tape import Tape, lower
-from verifier.bounds.threads import together
+from verifier.bounds.threads import spread, team, together
 from verifier.bounds.values import CENTRE, HIGH, LOW, MOST_ROWS, RADIUS, TERMS, Basis
 from verifier.problem.graph import Array, Node, Op
 
@@ -27,6 +27,9 @@ _SIGNATURE = (
     "f8[:, :, ::1], f8[:, :, ::1], f8[::1], i8[::1], f8[::1])"
 )
 _WORTH_A_THREAD = 4000  # instructions times batches
+SLICE = 0.2
+"""In the seconds of `cost`: a long run goes in slices of this, so that it can be interrupted and sent elsewhere."""
+_BYTES_A_SECOND = 2e7  # a slice with more data than this for its cost is done sooner than it is sent
 
 
 @cache
@@ -94,6 +97,12 @@ class Outcome(NamedTuple):
     doubts: Array
 
 
+def cost(tape: Tape, sets: Sets, symbols: int, room: int = 0) -> float:
+    """Very roughly, the seconds of one core for one run on one cell. It only decides how work is shared out."""
+    rows = max(sets.data.shape[2], sets.basis.symbols + room) + min(symbols, tape.shares)
+    return 2e-10 * (rows + 8) * (len(tape.slots) + len(tape.numbers) / 16)
+
+
 def run(
     tape: Tape, sets: Sets, symbols: int = 0, room: int = 0, repeats: int = 1, choices: Array | None = None
 ) -> Outcome:
@@ -101,6 +110,22 @@ def run(
 
     Each run may add `symbols` noise symbols, and `room` are left after it. `choices` is as in `logic.step`.
     """
+    each, crew = cost(tape, sets, symbols, room) * repeats, team()
+    if not each * len(sets) > SLICE:
+        return _run(tape, (sets, symbols, room, repeats, choices))
+    traffic = sets.data[0].nbytes + 8 * tape.carried * (sets.basis.symbols + room) + 16 * tape.watched
+    here = not crew.remote or traffic > each * _BYTES_A_SECOND
+    seconds = SLICE * crew.threads if here else min(max(each * len(sets) / crew.size, SLICE / 4), 5 * SLICE)
+    size = WIDTH * max(int(seconds / each / WIDTH), crew.threads if here else 1)
+    slices = [slice(at, at + size) for at in range(0, len(sets), size)]
+    jobs = ((sets[some], symbols, room, repeats, None if choices is None else choices[some]) for some in slices)
+    parts = [(outcome.sets.data, *outcome[1:]) for outcome in spread(_run, tape, jobs, here)]
+    data, *rest = map(np.concatenate, zip(*parts, strict=True))
+    return Outcome(Sets(data, sets.variables, sets.order), *rest)
+
+
+def _run(tape: Tape, part: tuple[Sets, int, int, int, Array | None]) -> Outcome:
+    sets, symbols, room, repeats, choices = part
     load()
     basis, cells, (_, inputs, rows) = sets.basis, len(sets), sets.data.shape
     symbols = min(symbols, tape.shares)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -11,6 +12,7 @@ import numpy as np
 
 from verifier.bounds import kernel
 from verifier.bounds.tape import Tape, lower
+from verifier.bounds.threads import spread, team
 from verifier.problem.conditions import Condition, margin
 from verifier.problem.graph import Array, Node
 from verifier.problem.model import Range, ends, names
@@ -18,6 +20,8 @@ from verifier.problem.model import Range, ends, names
 CHUNK = 8192
 """Cells are handled about this many at a time, so that memory does not grow with their number."""
 SPARE_SPLITS = 6
+MOST_CUTS = 100
+"""A tree is cut into subtrees no deeper than this."""
 
 
 class Method(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -52,10 +56,10 @@ def halve(low: Array, high: Array, axes: Any) -> tuple[Array, Array]:
 
 def first_children(splits: bytes, dimensions: int) -> Any:
     """For each node that splits, the index of its first child. Raises ValueError unless the bytes are one tree."""
-    inner = np.frombuffer(splits, np.uint8) > 0
-    first = 2 * np.cumsum(inner) - 1
+    codes = np.frombuffer(splits, np.uint8)
+    first = 2 * np.cumsum(codes > 0) - 1
     whole = len(splits) and first[-1] + 2 == len(splits) and (first[:-1] + 1 > np.arange(len(splits) - 1)).all()
-    if not whole or max(splits) > dimensions:
+    if not whole or codes.max() > dimensions:
         raise ValueError("the partition is not a split tree of this box")
     return first
 
@@ -77,6 +81,30 @@ def cells(splits: bytes, low: Array, high: Array) -> Iterator[tuple[Any, Array, 
             indices, lows, highs = map(np.concatenate, zip(*found, strict=True))
             yield indices, lows, highs
             found, count = [], 0
+
+
+def subtrees(splits: bytes, low: Array, high: Array, most: int) -> Iterator[tuple[bytes, Array, Array]]:
+    """Trees of up to about `most` nodes, with boxes that cover this one. `cells` finds out whether each is a tree."""
+    pending = [(0, splits, low, high)]
+    while pending:
+        depth, splits, low, high = pending.pop()
+        if len(splits) <= most or depth == MOST_CUTS or not 0 < splits[0] <= len(low):
+            yield splits, low, high
+            continue
+        lows, highs = halve(low[None], high[None], splits[0] - 1)
+        pending += zip([depth + 1] * 2, _branches(splits), lows, highs, strict=True)
+
+
+def _branches(splits: bytes) -> list[bytes]:
+    """The trees below a root that splits. Each level has the first one's nodes, and then the second one's."""
+    codes, branches, widths, at = np.frombuffer(splits, np.uint8), [io.BytesIO(), io.BytesIO()], [1, 1], 1
+    while any(widths):
+        for side, width in enumerate(widths):
+            branches[side].write(level := codes[at : at + width].data)
+            at, widths[side] = at + width, 2 * int(np.count_nonzero(level))
+    if at != len(splits):
+        raise ValueError("the partition is not a split tree of this box")
+    return [branch.getvalue() for branch in branches]
 
 
 @dataclass(frozen=True)
@@ -109,6 +137,11 @@ class Obligation:
                 top[retried] = tops.reshape(len(retried), -1).max(axis=1)
         return bottom, top
 
+    def cost(self, method: Method) -> float:
+        """Of one cell, as in `kernel.cost`."""
+        one = kernel.boxes(self.low[None], self.high[None], method.order, self.axes)
+        return 3e-7 + kernel.cost(self.tape(method), one, method.symbols)
+
     def longest(self, low: Array, high: Array) -> Any:
         """The axis along which each cell is widest, relative to the box."""
         axes = list(self.axes) or [0]
@@ -126,15 +159,32 @@ def obligation(condition: Condition, box: Sequence[Range]) -> Obligation:
 
 def slack(condition: Condition, box: Sequence[Range], partition: Partition) -> float:
     """At least zero only if the condition holds on the whole box. A cell that fails is split a little further."""
-    task, least = obligation(condition, box), np.inf
-    for _, low, high in cells(partition.splits, task.low, task.high):
-        for spare in range(SPARE_SPLITS, -1, -1):
-            top = task.bound(low, high, partition.method)[1]
-            failed = ~(top <= 0)
-            least = min(least, -top[~failed].max(initial=-np.inf))
-            if not failed.any():
-                break
-            if not spare or not task.axes or failed.sum() > CHUNK:
-                return float(-top.max())
-            low, high = halve(low[failed], high[failed], task.longest(low[failed], high[failed]))
+    task, crew, count = obligation(condition, box), team(), len(partition.splits)
+    each = task.cost(partition.method) / 2  # half of the nodes are cells
+    seconds = min(max(count * each / (16 * crew.size), kernel.SLICE / 4), 5 * kernel.SLICE)
+    parts = subtrees(partition.splits, task.low, task.high, min(max(int(seconds / each), 512), 64 * CHUNK))
+    least, done = np.inf, 0
+    for room, nodes in spread(_slack, (task, partition.method), parts, here=count * each < kernel.SLICE / 2):
+        if not room >= 0:
+            return room
+        least, done = min(least, room), done + nodes
+        crew.done(done / count)
     return float(least) + 0.0
+
+
+def _slack(common: tuple[Obligation, Method], tree: tuple[bytes, Array, Array]) -> tuple[float, int]:
+    """The slack of one subtree, and its number of nodes."""
+    (task, method), least = common, np.inf
+    for _, low, high in cells(*tree):
+        team().pulse()
+        pending = [(SPARE_SPLITS, low, high)]
+        while pending:
+            spare, low, high = pending.pop()
+            top = task.bound(low, high, method)[1]
+            failed = np.flatnonzero(~(top <= 0))
+            if len(failed) and not (spare and task.axes):
+                return float(-top.max()), 0
+            least = min(least, -top.max(where=top <= 0, initial=-np.inf))
+            for some in (failed[at : at + CHUNK] for at in range(0, len(failed), CHUNK)):
+                pending.append((spare - 1, *halve(low[some], high[some], task.longest(low[some], high[some]))))
+    return float(least), len(tree[0])

@@ -1,12 +1,55 @@
-"""The threads that the kernel spreads its cells over."""
+"""Who shares the work: this process's threads, and perhaps workers elsewhere. No result depends on them."""
+
+from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from threading import Event
+from typing import Any, NamedTuple, TypeVar
 
-_team: ContextVar[tuple[Executor, int] | None] = ContextVar("team", default=None)
+T = TypeVar("T")
+GLANCE = 0.2
+"""Seconds between two pulses while a thread waits."""
+FEWEST = 32
+
+
+class Remote(NamedTuple):
+    """Workers elsewhere, which run `size` tasks at once. `submit(function, common, part)` is as in `Team.submit`."""
+
+    size: int
+    submit: Callable[..., Future[Any]]
+
+
+@dataclass(frozen=True)
+class Team:
+    """`pulse` is called between the slices of long work, and may raise to end it. `done` hears what share is done."""
+
+    pool: Executor | None = None
+    threads: int = 1
+    remote: Remote | None = None
+    pulse: Callable[[], None] = lambda: None
+    done: Callable[[float], None] = lambda share: None
+
+    @property
+    def size(self) -> int:
+        return self.remote.size if self.remote else self.threads
+
+    def submit(self, function: Callable[[Any, Any], T], common: Any, part: Any) -> Future[T]:
+        """Starts `function(common, part)`. Many tasks have the same object as `common`, so it travels seldom."""
+        if self.remote:
+            return self.remote.submit(function, common, part)
+        assert self.pool
+        return self.pool.submit(copy_context().run, function, common, part)
+
+
+_team = ContextVar("team", default=Team())  # noqa: B039 (it is frozen)
+team = _team.get
 
 
 def cores() -> int:
@@ -14,22 +57,73 @@ def cores() -> int:
 
 
 @contextmanager
-def workers(count: int | None = None) -> Iterator[None]:
+def changed(**fields: Any) -> Iterator[None]:
+    """Replaces these fields of the team inside the block."""
+    token = _team.set(replace(team(), **fields))
+    try:
+        yield
+    finally:
+        _team.reset(token)
+
+
+@contextmanager
+def workers(count: int | None = None, remote: Remote | None = None) -> Iterator[None]:
     """Lets the kernel use `count` threads inside the block, or every usable core. Outside one, it uses one thread."""
-    count = count or cores()
-    with ThreadPoolExecutor(count) as pool:
-        token = _team.set((pool, count))
+    count, over = count or cores(), Event()
+
+    def pulse() -> None:
+        if over.is_set():
+            raise InterruptedError("nobody waits for this task any more")
+
+    with ThreadPoolExecutor(count) as pool, changed(pool=pool, threads=count, remote=remote, pulse=pulse):
         try:
             yield
         finally:
-            _team.reset(token)
+            over.set()
 
 
 def together(job: Callable[[], None], most: int) -> None:
     """Runs `job` on up to `most` threads, this one included. A run that starts late must find nothing left to do."""
-    team = _team.get()
-    others = [team[0].submit(job) for _ in range(min(team[1], most) - 1)] if team else []
+    pool = team().pool
+    others = [pool.submit(job) for _ in range(min(team().threads, most) - 1)] if pool else []
     job()
     for other in others:
         if not other.cancel():
             other.result()
+
+
+def spread(function: Callable[[Any, Any], T], common: Any, parts: Iterable[Any], here: bool = False) -> Iterator[T]:
+    """Gives `function(common, part)` for each part in order, or raises. With `here`, this thread does them all."""
+    crew, running = team(), deque[Future[T]]()
+
+    def oldest() -> T:
+        while not wait([running[0]], GLANCE).done:
+            crew.pulse()
+        return running.popleft().result()
+
+    try:
+        for part in parts:
+            crew.pulse()
+            if here or (crew.size == 1 and not crew.remote):
+                yield function(common, part)
+                continue
+            running.append(crew.submit(function, common, part))
+            if len(running) >= 6 * crew.size:  # so that one long part keeps no worker idle
+                yield oldest()
+        while running:
+            yield oldest()
+    finally:
+        for task in running:
+            task.cancel()
+
+
+def portion(count: int, most: int) -> int:
+    """How many of `count` cells go in one part: up to `most`, and so few that every remote worker gets a part."""
+    remote = team().remote
+    return max(min(most, max(-(-count // remote.size), FEWEST)) if remote else most, 1)
+
+
+def far(function: Callable[[Any, Any], T], common: Any, parts: Iterable[Any]) -> Iterator[T]:
+    """`spread` for parts whose kernel runs keep the threads busy: only remote workers take them, and not a lone one."""
+    first = list(islice(parts := iter(parts), 2))
+    return spread(function, common, chain(first, parts), here=len(first) < 2 or not team().remote)

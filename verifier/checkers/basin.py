@@ -15,10 +15,11 @@ from verifier.bounds.circle import TURN
 from verifier.bounds.cover import Cover
 from verifier.bounds.flow import Flow
 from verifier.bounds.kernel import Sets
+from verifier.bounds.threads import far, team
 from verifier.checkers import core
 from verifier.checkers.claims import Certificate, Matrix, Premise, Region, Theorem, identity, require
 from verifier.checkers.invariant import Anchor, Attracts, needs_trap, with_zero
-from verifier.checkers.journeys import Patch, Steps, Travel, journey, nowhere, worst
+from verifier.checkers.journeys import Extent, Patch, Steps, Travel, journey, nowhere, worst
 from verifier.checkers.rods import Approach, needs_spectrum
 from verifier.problem.conditions import Every
 from verifier.problem.graph import Array
@@ -86,12 +87,19 @@ def aim(
     if trap:
         require(len(trap.low) == len(loop.states), "its trap does not fit the loop")
         inside = trap.cover(angles=loop.angles)
-        return flow, lambda sets: worst(inside, sets) < np.inf
+        return flow, partial(_in_trap, inside)
     if pieces:
         return flow, partial(_in_pieces, [(piece, flow.at_instant([piece.inside(loop)])) for piece in pieces])
     target = core.Core("", 0.0, anchor.low, anchor.high, form, angles=loop.angles)
-    level = flow.at_instant([target.inside(names(loop.states))])
-    return flow, lambda sets: level(sets)[:, 0] <= 0
+    return flow, partial(_in_level, flow.at_instant([target.inside(names(loop.states))]))
+
+
+def _in_trap(trap: Cover, sets: Sets) -> Any:
+    return worst(trap, sets) < np.inf
+
+
+def _in_level(level: Callable[[Sets], Array], sets: Sets) -> Any:
+    return level(sets)[:, 0] <= 0
 
 
 def _in_pieces(levels: list[tuple[core.Piece, Callable[[Sets], Array]]], sets: Sets) -> Any:
@@ -101,8 +109,22 @@ def _in_pieces(levels: list[tuple[core.Piece, Callable[[Sets], Array]]], sets: S
         columns = slice(len(piece.low), -1)
         own = ((piece.least <= sets.low[:, columns]) & (sets.high[:, columns] <= piece.most)).all(axis=1)
         if own.any():
-            found[own] |= level(sets[own])[:, 0] <= 0
+            found[own] |= _in_level(level, sets[own])
     return found
+
+
+def _arrive(
+    common: tuple[Flow, Callable[[Sets], Any], Cover, int], job: tuple[Sets, Any, Any, float]
+) -> tuple[Extent, float]:
+    """Requires each set to arrive in time. The job's last part, the share of the cells done by then, is passed on."""
+    (flow, in_target, cells, forks), (starts, steps, arrivals, share) = common, job
+
+    def arrive(own: Any, sets: Sets) -> None:
+        """basin.md, arrival: a cell that lands in other cells has moved, so their arrivals are smaller than its own."""
+        rest = np.where(in_target(sets), 0.0, np.where(steps[own] > 0, worst(cells, sets), np.inf))
+        require((steps[own] + rest <= arrivals[own]).all(), "one of its cells is not shown to arrive in time")
+
+    return journey(flow, starts, steps, arrive, forks), share
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: Basin) -> tuple[Theorem, ...]:
@@ -115,15 +137,11 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Basin) -> tuple[Theorem
     cells = patch.cover(certificate.arrivals, loop.angles)
     flow, in_target = aim(loop, guarantee, travel, anchor, form, trap, pieces)
 
-    def arrive(batch: Any, places: Any, sets: Sets) -> None:
-        """basin.md, arrival: a cell that lands in other cells has moved, so their arrivals are smaller than its own."""
-        own = batch[places]
-        rest = np.where(in_target(sets), 0.0, np.where(steps[own] > 0, worst(cells, sets), np.inf))
-        require((steps[own] + rest <= arrivals[own]).all(), "one of its cells is not shown to arrive in time")
-
-    extent = nowhere(loop)
-    for batch, sets in travel.starts(flow, *cells.marked()[1:]):
-        extent = extent.join(journey(flow, sets, steps[batch], partial(arrive, batch), travel.forks))
+    extent, starts = nowhere(loop), travel.starts(flow, *cells.marked()[1:], shared=True)
+    jobs = ((sets, steps[batch], arrivals[batch], (batch[-1] + 1) / len(steps)) for batch, sets in starts)
+    for more, share in far(_arrive, (flow, in_target, cells, travel.forks), jobs):
+        extent = extent.join(more)
+        team().done(share)
     constant = anchor.constant_from(
         extent, guarantee.rate, int(arrivals.max()) * bool(steps.any()), travel.duration(loop)
     )

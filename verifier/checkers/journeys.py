@@ -12,6 +12,7 @@ import numpy as np
 from verifier.bounds.cover import Cover, cover
 from verifier.bounds.flow import MOST_CHOICES, Flow, Scheme
 from verifier.bounds.kernel import Sets
+from verifier.bounds.threads import portion
 from verifier.checkers.claims import Vector, require
 from verifier.problem.conditions import Condition
 from verifier.problem.graph import Array
@@ -57,10 +58,14 @@ class Travel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """Of one period, in units of t."""
         return self.span if loop.timing == "continuous" else loop.period or 1.0
 
-    def starts(self, flow: Flow, low: Array, high: Array) -> Iterator[tuple[Any, Sets]]:
-        """Each cell with each part of the parameters, in batches of (the cells' indices, their sets)."""
+    def starts(self, flow: Flow, low: Array, high: Array, shared: bool = False) -> Iterator[tuple[Any, Sets]]:
+        """Each cell with each part of the parameters, in batches of (the cells' indices, their sets).
+
+        If the batches are to be `shared`, there are enough for all remote workers.
+        """
         _, part_low, part_high = cover(self.parts, *ends(flow.loop.parameters), np.zeros(self.parts.count(0))).marked()
         count, batch = len(low) * len(part_low), flow.batch(self.forks)
+        batch = portion(count, batch) if shared else batch
         for at in range(0, count, batch):
             cell, part = np.divmod(np.arange(at, min(at + batch, count)), len(part_low))
             yield cell, flow.start(np.hstack([low[cell], part_low[part]]), np.hstack([high[cell], part_high[part]]))

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from verifier.bounds.cover import Cover, cover
 from verifier.bounds.flow import Flow, Period, Scheme
 from verifier.bounds.kernel import Sets, enclose
+from verifier.bounds.threads import far, portion, team
 from verifier.checkers.claims import Certificate, Claim, Region, Theorem, Vector, expect, identity, require
 from verifier.problem.conditions import TRUE, Condition, Every, fully_defined, margin, negate
 from verifier.problem.graph import Array
@@ -137,17 +138,22 @@ def starts(loop: Loop, guarantee: Reach, start: Vector, splits: bytes, values: A
     return Starts(identity(loop, guarantee), cells, ranges, len(loop.states), guarantee.given)
 
 
+def _tops(course: Course, cells: tuple[Array, Array]) -> Array:
+    return course.follow(*cells)[0]
+
+
 def check(loop: Loop, guarantee: Guarantee, certificate: Tube) -> tuple[Theorem, ...]:
     guarantee, codes = expect(guarantee, Reach), np.frombuffer(certificate.cells, np.uint8)
     proved = starts(loop, guarantee, certificate.start, certificate.splits, np.where(codes > 0, 0.0, np.inf))
     places, low, high = proved.cells.marked()
-    room = np.inf
+    room, done = np.inf, 0
     for code in np.unique(codes[places]).tolist():
         course = Course(loop, guarantee, certificate.schemes[code - 1], certificate.division)
         own = np.flatnonzero(codes[places] == code)
-        for batch in np.array_split(own, -(-len(own) // course.flow.batch())):
-            top = course.follow(low[batch], high[batch])[0].max()
-            require(top <= 0, "the tube from one of its cells is not shown to meet the requirement")
-            room = min(room, -float(top))
+        batches = np.array_split(own, -(-len(own) // portion(len(own), course.flow.batch())))
+        for tops in far(_tops, course, ((low[batch], high[batch]) for batch in batches)):
+            require(tops.max() <= 0, "the tube from one of its cells is not shown to meet the requirement")
+            room, done = min(room, -float(tops.max())), done + len(tops)
+            team().done(done / len(places))
     region = Theorem(proved)
     return (Theorem(Reaches(proved.subject), margin=room), region) if codes.all() else (region,)

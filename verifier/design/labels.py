@@ -1,27 +1,22 @@
-"""Labels states with an MPC's law, on all cores. Labels are kept on disk, so that an interrupted run resumes."""
+"""Labels states with an MPC's law, on all workers. Labels are kept on disk, so that an interrupted run resumes."""
 
 from __future__ import annotations
 
-import io
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing
 from dataclasses import dataclass
-from hashlib import blake2b
 from pathlib import Path
-from queue import SimpleQueue
 
-import msgspec
 import numpy as np
 
-from verifier.bounds.threads import cores
+from verifier.bounds.threads import team
 from verifier.checkers.claims import subject
+from verifier.generators.gauge import gauge
+from verifier.generators.journal import Journal, Pages
 from verifier.generators.planner import Planner
-from verifier.guarantee.saving import write_file
 from verifier.problem.graph import Array
 
 CHUNK = 500
-MOST_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -54,36 +49,24 @@ class Labeller:
 
     def __init__(self, planner: Planner, folder: Path, progress: Callable[[str], None]) -> None:
         self.planner, self.folder, self.progress = planner, folder, progress
-        self._key = subject(planner.plan.mpc).encode() + msgspec.json.encode(planner.plan.design)
         self.count = self.resumed = 0
-        self._idle: SimpleQueue[Planner] = SimpleQueue()  # casadi lets go of the interpreter's lock while it solves
-        for _ in range(min(cores(), MOST_THREADS)):
-            self._idle.put(Planner(planner.plan))
-
-    def _label(self, states: Array, file: Path) -> Array:
-        planner = self._idle.get()
-        try:
-            np.save(content := io.BytesIO(), rows := _rows(planner, states))
-        finally:
-            self._idle.put(planner)
-        write_file(file, content.getvalue())
-        return rows
 
     def __call__(self, states: Array) -> Labels:
-        chunks = [np.ascontiguousarray(states[at : at + CHUNK]) for at in range(0, len(states), CHUNK)]
-        files = [self.folder / f"{blake2b(self._key + c.tobytes(), digest_size=16).hexdigest()}.npy" for c in chunks]
-        rows: dict[int, Array] = {}
-        for index, file in enumerate(files):
-            with suppress(OSError, ValueError, EOFError):
-                rows[index] = np.load(file)
-        self.count, self.resumed = self.count + len(states), self.resumed + sum(map(len, rows.values()))
-        missing = [index for index in range(len(chunks)) if index not in rows]
-        with ThreadPoolExecutor(self._idle.qsize()) as pool:
-            for index, found in zip(
-                missing, pool.map(lambda i: self._label(chunks[i], files[i]), missing), strict=True
-            ):
-                rows[index] = found
-                self.progress(f"labelled {min(len(rows) * CHUNK, len(states)):,} of {len(states):,} states")
-        count, width = self.planner.count, states.shape[1]
-        table = np.vstack([np.zeros((0, 1 + count * (1 + width))), *(rows[index] for index in range(len(chunks)))])
+        plan, count, width = self.planner.plan, self.planner.count, states.shape[1]
+        table, missing = np.empty((len(states), 1 + count * (1 + width))), []
+        with closing(Journal(self.folder / "solves", self.progress)) as journal, gauge(self.progress, "labels") as say:
+            pages = Pages(subject(plan.mpc), plan.design, journal=journal)
+            for some in (slice(at, at + CHUNK) for at in range(0, len(states), CHUNK)):
+                rows = pages.recall(np.ndarray, states[some].tobytes())
+                if rows is None or rows.shape != table[some].shape:
+                    missing.append(some)
+                else:
+                    table[some], self.resumed = rows, self.resumed + len(rows)
+            solved = self.planner.share(_rows, (states[some] for some in missing))
+            for done, (some, rows) in enumerate(zip(missing, solved, strict=True), 1):
+                table[some] = rows
+                pages.keep(rows, states[some].tobytes())
+                say(f"{max(len(states) - (len(missing) - done) * CHUNK, len(rows)):,} of {len(states):,} states")
+                team().done(done / len(missing))
+        self.count += len(states)
         return Labels(states, table[:, 0], table[:, 1 : 1 + count], table[:, 1 + count :].reshape(-1, count, width))

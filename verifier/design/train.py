@@ -8,12 +8,20 @@ from pathlib import Path
 from verifier.problem.errors import BadInput
 from verifier.problem.fields import at
 from verifier.problem.reader import read_problem
+from verifier.remote import Cluster, working
 
 
-def train_problem(path: Path | str, progress: Callable[[str], None] = lambda line: None) -> str:
-    """Writes the network that `[training]` describes, and returns a summary to show."""
+def train_problem(
+    path: Path | str,
+    progress: Callable[[str], None] = lambda line: None,
+    *,
+    workers: int | None = None,
+    executor: Cluster | None = None,
+    notice: Callable[[str], None] = lambda line: None,
+) -> str:
+    """Writes the network that `[training]` describes, and returns a summary to show. `executor` solves the MPC."""
     problem = read_problem(path, untrained=True)
-    with at(str(path)):
+    with working(workers, executor, notice), at(str(path)):
         if (training := problem.training) is None or training.path is None:
             raise BadInput("there is no [training] table, so nothing to train; add one, as in docs/training.md")
         _writable(training.path)

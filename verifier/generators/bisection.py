@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import heapq
+import math
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from verifier.bounds.partition import CHUNK, Method, Obligation, Partition, halve, obligation
+from verifier.bounds.partition import CHUNK, Method, Obligation, Partition, obligation
+from verifier.bounds.threads import GLANCE, team
+from verifier.generators.batches import Batch, Errand, Step, children, explore, middle, offspring
+from verifier.generators.journal import Pages
 from verifier.generators.search import Budget
 from verifier.problem.conditions import Condition, atoms
 from verifier.problem.graph import SMOOTH, Array, Node, Op, walk
 from verifier.problem.model import Range
 
 MOST_CELLS = 200_000_000
-SAMPLE = 12
-SPLITS_PER_AXIS = 80
+"""A tree has a byte for each cell visited, and one of this size still fits in a certificate."""
+LONGEST_BATCH = 1.5
+"""In the seconds of `kernel.cost`. Dearer batches are shared out cell by cell, and not as subtrees."""
+SHORTEST_ERRAND, LONGEST_ERRANDS = 0.05, (0.5, 5.0)
+"""In seconds: on a thread, and on a worker elsewhere."""
 CELLS_WITHOUT_SYMBOLS = 30_000
 Cause = Literal["point", "resolution", "time", "size"]
 
@@ -70,67 +80,98 @@ def bisect(
 
 
 def _bisect(task: Obligation, budget: Budget, method: Method, most: int) -> Partition | Stuck:
-    """Goes depth first in batches, which still meets the nodes of each level from left to right."""
-    levels: list[list[bytes]] = []
-    pending, visited, done = [(0, task.low[None], task.high[None], np.ones(1))], 0, 0.0
-    axes = np.array(task.axes)
-    while pending:
-        depth, low, high, weights = pending.pop()
-        bottom, top = task.bound(low, high, method)
-        failed, codes = np.flatnonzero(~(top <= 0)), np.zeros(len(low), np.uint8)
-        visited, done = visited + len(low), done + (len(low) - len(failed)) * 0.5**depth
-        if len(low) == CHUNK:
-            budget.progress(f"{visited:,} cells, {done:.1%} of the box")
-        if len(failed):
-            low, high, bottom, top = low[failed], high[failed], bottom[failed], top[failed]
-            spent = depth > SPLITS_PER_AXIS * len(axes) or not task.axes
-            if (depth % 4 == 2 or spent) and (stuck := _bad_point(task, low, high, bottom + top, method)):
-                return stuck
-            if spent or visited > most or budget.left < 0:
-                worst = np.argmax(top)
-                cause: Cause = "size" if visited > most else "time" if budget.left < 0 else "resolution"
-                return Stuck(_middle(low[worst], high[worst]), -top[worst], cause)
-            if len(axes) > 1 and (depth % 2 == 0 or len(low) > 50 * SAMPLE):
-                weights = _weights(task, low, high, bottom, top, method)
-            chosen = axes[np.argmax((high[:, axes] - low[:, axes]) * weights, axis=1)]
-            codes[failed] = chosen + 1
-            low, high = halve(low, high, chosen)
-            starts = reversed(range(0, len(low), CHUNK))
-            pending += [(depth + 1, low[at : at + CHUNK], high[at : at + CHUNK], weights) for at in starts]
-        levels += [[] for _ in range(depth + 1 - len(levels))]
-        levels[depth].append(codes.tobytes())
-    return Partition(b"".join(b"".join(level) for level in levels), method)
+    """Hands out the subtrees of the first open batches, and saves the steps that come back."""
+    crew, common, start = team(), (task, method), time.monotonic()
+    ledger = _Ledger(task, method, min(most, MOST_CELLS))
+    pages = Pages(task.margin.key, task.names, task.low, task.high, method)
+    shared = (crew.remote or crew.size > 1) and task.cost(method) * CHUNK < LONGEST_BATCH
+    slots, longest = (2 * crew.size, LONGEST_ERRANDS[1]) if crew.remote else (crew.size + 1, LONGEST_ERRANDS[0])
+    running: dict[Future[Any], Errand] = {}
+
+    def errand(count: int) -> Errand:
+        seconds = min(max((time.monotonic() - start) / 20, SHORTEST_ERRAND), longest)
+        return Errand(ledger.take(count, pages), seconds, ledger.most - ledger.visited, budget.left)
+
+    try:
+        while True:
+            if not running and not (shared and len(ledger.open) > 1):  # the kernel shares out a lone batch's cells
+                results = [(own := errand(1), explore(common, own))]
+            else:
+                while ledger.open and len(running) < slots:
+                    if (next_one := errand(min(-(-len(ledger.open) // slots), 8))).batches:
+                        running[crew.submit(explore, common, next_one)] = next_one
+                ended = wait(running, GLANCE, FIRST_COMPLETED).done
+                results = [(running.pop(future), future.result()) for future in ended]
+            for sent, (steps, fresh) in results:
+                ledger.enter(steps, [*fresh, *(batch for batch in sent.batches if batch.name not in steps)])
+            answer = ledger.read()
+            if not answer or time.monotonic() - start > SHORTEST_ERRAND:
+                for name, step in (entry for _, (steps, _) in results for entry in steps.items()):
+                    pages.keep(step, name)
+            if answer or budget.left < 0:
+                return answer or ledger.stuck("time")
+            crew.done(ledger.share)
+            budget.progress(f"{ledger.visited:,} cells")
+    finally:
+        for future in running:
+            future.cancel()
 
 
-def _middle(low: Array, high: Array) -> Array:
-    return np.clip(0.5 * np.maximum(low, -1e300) + 0.5 * np.minimum(high, 1e300), low, high)
+class _Ledger:
+    """Reads the steps depth first, however they arrive, so the answer is the one that a single thread would give.
 
-
-def _bad_point(task: Obligation, low: Array, high: Array, badness: Array, method: Method) -> Stuck | None:
-    """Tries the middles and two corners of the cells that look worst."""
-    worst = np.argsort(np.where(np.isnan(badness), -np.inf, -badness))[:SAMPLE]
-    points = np.concatenate([_middle(low[worst], high[worst]), low[worst], high[worst]])
-    tops = task.bound(points, points, method)[1]
-    if (tops <= 0).all():
-        return None
-    at = np.argmax(np.where(np.isnan(tops), 1e-300, tops))
-    return Stuck(points[at], -tops[at], "point")
-
-
-def _weights(task: Obligation, low: Array, high: Array, bottom: Array, top: Array, method: Method) -> Array:
-    """What halving each axis gains per unit of its width, in the margin's top and in its spread, on a few cells.
-
-    Choosing for each cell alone is worse: noise in one trial then keeps splitting an axis that no longer matters.
+    `open` is a heap of the batches that nobody has. `share` is a guess at how much of the work has been read.
     """
-    axes, some = np.array(task.axes), slice(None, None, -(-len(low) // SAMPLE) | 1)
-    low, high, before = low[some], high[some], np.array([top, top - bottom])[:, some, None, None]
-    halves = halve(np.repeat(low, len(axes), axis=0), np.repeat(high, len(axes), axis=0), np.tile(axes, len(low)))
-    bottom, top = task.bound(*halves, method)
-    after = np.array([top, top - bottom]).reshape(2, len(low), len(axes), 2)
-    left = np.where(np.isnan(after), 1.0, np.where(np.isnan(before), 0.0, np.clip(after / (before + 1e-300), 0.0, 1.0)))
-    lower, narrower = 1.0 - left.mean(axis=(1, 3))
-    widths = np.exp(np.log(high[:, axes] - low[:, axes] + 1e-300).mean(axis=0))
-    relative = widths / (task.high[axes] - task.low[axes])
-    # Beside a hole in an `or` an axis may gain nothing yet. Unless it changes nothing at all, it must not fall behind.
-    overdue = 0.15 * np.log2(relative / relative.min()) * (after != before).any(axis=(0, 1, 3))
-    return (lower + 3 * narrower + overdue + 0.04 * relative / relative.max()) / widths
+
+    def __init__(self, task: Obligation, method: Method, most: int) -> None:
+        self.method, self.most, self.visited, self.share = method, most, 0, 0.0
+        self.open = [Batch(b"", task.low[None], task.high[None], np.ones(1))]
+        self._steps, self._unread, self._levels = dict[bytes, Step](), [(b"", 1.0)], list[bytearray]()
+        self._worst = Step(b"", np.ones(1), np.array([task.low, task.high]), math.nan)
+        self._end = b"\xff"  # the first batch that is known to be stuck; none after it matters
+
+    def enter(self, steps: Mapping[bytes, Step], batches: Iterable[Batch]) -> None:
+        self._steps |= steps
+        self._end = min([self._end, *(name for name, step in steps.items() if step.cause)])
+        for batch in batches:
+            heapq.heappush(self.open, batch)
+
+    def take(self, count: int, pages: Pages) -> list[Batch]:
+        """The first open batches. Steps that an earlier run saved are entered on the way, for a little while."""
+        taken, until = list[Batch](), time.monotonic() + SHORTEST_ERRAND
+        while self.open and len(taken) < count:
+            if (batch := heapq.heappop(self.open)).name > self._end:
+                self.open.clear()
+            elif (step := pages.recall(Step, batch.name)) and len(step.codes) == len(batch.low):
+                self.enter({batch.name: step}, children(batch, step))
+                if time.monotonic() > until:
+                    break
+            else:
+                taken.append(batch)
+        return taken
+
+    def read(self) -> Partition | Stuck | None:
+        """The answer, once the steps so far give one."""
+        while self._unread and self._unread[-1][0] in self._steps:
+            name, share = self._unread.pop()
+            step = self._steps.pop(name)
+            self.visited, following = self.visited + len(step.codes), offspring(name, step)
+            if following or step.cause:
+                self._worst = step
+                if step.cause == "point" or self.visited > self.most:
+                    return self.stuck("point" if step.cause == "point" else "size")
+                if step.cause:
+                    return self.stuck(step.cause)
+            if len(name) == len(self._levels):
+                self._levels.append(bytearray())
+            self._levels[len(name)] += step.codes
+            halves = max((some.stop for some in following.values()), default=0)
+            self._unread += [(k, share * (some.stop - some.start) / halves) for k, some in reversed(following.items())]
+            self.share += 0.0 if following else share
+        return None if self._unread else Partition(b"".join(self._levels), self.method)
+
+    def stuck(self, cause: Cause) -> Stuck:
+        """At the worst cell that was read last; but if time ran out, a step further on may know better."""
+        if cause == "time" and (later := self._steps.get(self._end)) and later.cause:
+            return Stuck(middle(*later.corners), later.margin, later.cause)
+        return Stuck(middle(*self._worst.corners), self._worst.margin, cause)

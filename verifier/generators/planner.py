@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import casadi as ca
 import numpy as np
 
+from verifier.bounds.threads import portion, spread
 from verifier.checkers.convexity import stage_weights
 from verifier.checkers.tube import Tube, tube
+from verifier.generators.copies import Copies
+from verifier.generators.journal import remembered
 from verifier.generators.search import UNLIMITED, Budget, Shortfall
 from verifier.generators.terminal import find_design
 from verifier.problem.errors import BadInput
@@ -149,6 +152,18 @@ class Planner:
         self._slope = ca.Function("slope", [x, u, prices], [ca.densify(slope)])
         problem = {"x": u, "p": x, "f": cost, "g": limited}
         self._solver = ca.nlpsol("mpc", "sqpmethod", problem, OPTIONS)
+        self._copies = Copies(Planner, plan)
+
+    def share(self, function: Callable[[Planner, Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
+        """Gives `function(planner, part)` for each part in order, from planners like this one on all the workers."""
+        return spread(Copies.use, self._copies, ((function, part) for part in parts))
+
+    def _optimise(self, given: Sequence[Array]) -> list[Array]:
+        """The solver's results for each row of its arguments."""
+        if (size := portion(count := len(given[0]), count)) >= count:
+            return each(self._solver, *given)
+        found = self.share(Planner._optimise, ([rows[k : k + size] for rows in given] for k in range(0, count, size)))
+        return [np.concatenate(results) for results in zip(*found, strict=True)]
 
     def solve(self, states: Array, margins: Array | None = None, guess: Array | None = None) -> Plans:
         """Local optima, with the constraints drawn in by `margins`. `solved` is false where none was found."""
@@ -157,10 +172,9 @@ class Planner:
         margins = np.minimum(margins, 0.4 * np.minimum(self.high - self.low, self.sizes))
         low, high, ones = self.low + margins, self.high - margins, np.ones((len(states), 1))
         guess = each(self._first, states)[0] if guess is None else guess
-        found = each(
-            self._solver, guess, states, ones * self.least, ones * self.most, low, high, 0 * guess, 0 * margins
-        )
-        inputs, cost, limited, bounds, prices = found[:5]
+        given = guess, states, ones * self.least, ones * self.most, low, high, 0 * guess, 0 * margins
+        found = remembered(lambda: self._optimise(given)[:5], list[np.ndarray], self.plan.design, given)
+        inputs, cost, limited, bounds, prices = found
         with np.errstate(all="ignore"):
             residual = np.abs(each(self._slope, states, inputs, prices)[0] + bounds) @ (self.most - self.least)
             outside = (np.maximum(low - limited, limited - high) / self.sizes).max(axis=1)

@@ -3,8 +3,10 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
+from verifier.bounds.threads import changed, team
 from verifier.checkers.claims import Certificate
 
 
@@ -26,6 +28,16 @@ class Budget:
     def spend(self) -> None:
         if self.left < 0:
             raise OutOfTime
+
+    def enforced(self) -> AbstractContextManager[None]:
+        """Inside this block, OutOfTime also comes from the middle of a long run of the kernel."""
+        outer = team().pulse
+
+        def pulse() -> None:
+            outer()
+            self.spend()
+
+        return changed(pulse=pulse)
 
     def share(self, fraction: float) -> "Budget":
         """A budget for one stage, which leaves the rest of the time to later ones."""

@@ -1,13 +1,16 @@
 """Follows cells to the horizon, and measures how much nearer to a proof one attempt came than another."""
 
 import math
+import time
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from verifier.bounds.flow import Period
+from verifier.bounds.threads import far, portion
 from verifier.checkers.reach import Course
+from verifier.generators.journal import remembered
 from verifier.generators.schemes import noise
 from verifier.generators.search import Budget
 from verifier.problem.graph import Array
@@ -25,17 +28,32 @@ class Trials:
 
     def run(self, course: Course, low: Array, high: Array) -> Array:
         """For each cell a row: its top margin, its life as a share of the horizon, and its noise in 64 periods."""
-        stride = -(-course.periods // 64)
-        history, wide = np.full((len(low), 64), np.nan), np.asarray((low < high).any(axis=1))
+        inputs = course.flow.scheme, course.periods, self.sizes, low, high
+        return remembered(lambda: self._shared(course, low, high), np.ndarray, *inputs)
 
-        def record(count: int, live: Any, period: Period) -> None:
-            self.budget.spend()
-            if count % stride == 0:
-                history[live, count // stride] = level = noise(period.sets, self.sizes) + 1e-9
-                period.high[wide[live] & (level > LOST * len(self.sizes))] = np.nan
+    def _shared(self, course: Course, low: Array, high: Array) -> Array:
+        """A set's variables are the axes that any cell of its batch is wide in, so mixed cells stay together."""
+        alike = ((low < high) == (low < high)[:1]).all()
+        size = portion(len(low), len(low)) if alike else len(low)
+        jobs = ((self.sizes, self.budget.left, low[k : k + size], high[k : k + size]) for k in range(0, len(low), size))
+        with self.budget.enforced():
+            return np.vstack([*far(_follow, course, jobs)])
 
-        tops, lives = course.follow(low, high, record)
-        return np.column_stack([tops, lives / (course.periods + 1), history])
+
+def _follow(course: Course, job: tuple[Array, float, Array, Array]) -> Array:
+    sizes, left, low, high = job
+    budget = Budget(time.monotonic() + left)
+    stride = -(-course.periods // 64)
+    history, wide = np.full((len(low), 64), np.nan), np.asarray((low < high).any(axis=1))
+
+    def record(count: int, live: Any, period: Period) -> None:
+        budget.spend()
+        if count % stride == 0:
+            history[live, count // stride] = level = noise(period.sets, sizes) + 1e-9
+            period.high[wide[live] & (level > LOST * len(sizes))] = np.nan
+
+    tops, lives = course.follow(low, high, record)
+    return np.column_stack([tops, lives / (course.periods + 1), history])
 
 
 def gain(before: Array, after: Array, by_margin: bool) -> Array:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _ERASE = "\r\x1b[K"
-_SECONDS_BETWEEN = {True: 0.1, False: 2.0}
-"""On a terminal one line is rewritten; a log gets a new line now and then."""
 
 
 def printable(text: str) -> str:
@@ -23,13 +21,16 @@ def notice(text: str) -> None:
 
 @contextmanager
 def progress_line() -> Iterator[Callable[[str], None]]:
-    """A function that shows the latest line of progress. On a terminal, nothing of it stays."""
+    """A function that shows the latest line of progress.
+
+    On a terminal one line is rewritten, and nothing of it stays. A log gets a new line now and then, ever more seldom.
+    """
     live, start, last = sys.stderr.isatty(), time.monotonic(), -float("inf")
 
     def show(line: str) -> None:
         nonlocal last
         now = time.monotonic()
-        if now - last >= _SECONDS_BETWEEN[live]:
+        if now - last >= (0.1 if live else min(max((now - start) / 5, 2.0), 60.0)):
             last, line = now, printable(f"[{now - start:5.1f} s] {line}")
             sys.stderr.write(_ERASE + line[: shutil.get_terminal_size().columns - 1] if live else line + "\n")
             sys.stderr.flush()
