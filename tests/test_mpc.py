@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from tests.conformance_examples import MPC
+from tests.loops import source
 from verifier.audit import audit_problem, check_bundle
 from verifier.checkers import coverage, plant_gain, regularity, tightening, trajectory, witness
 from verifier.checkers.claims import Rejected
@@ -291,6 +293,15 @@ def test_tampering_is_rejected(cart):
     for checker, certificate in wrong:
         with pytest.raises((Rejected, ValueError)):
             checker.check(problem.loop, problem.guarantees["main"], certificate)
+
+
+@pytest.mark.parametrize(("scores", "verdict"), [("0, 1", "proved"), ("1, 1", "unproved")])
+def test_a_plant_with_a_tie_between_constants_has_no_gain(tmp_path, scores, verdict):
+    """A plan may break the tie one way and the plant the other, which no slope accounts for."""
+    plant = {"x": f"1.1*x + 0.5*u + [0.7, 0][argmax([{scores}])]*max(x - 1.5, 0)"}
+    problem = read(tmp_path, text=source(plant, 'kind = "robust_mpc"', MPC, "[-2, 2]"))
+    found = audit_problem(problem, workers=1).outcomes["main"].finding
+    assert (found.verdict, "plant_gain" in found.open_premises) == (verdict, verdict == "unproved")
 
 
 def test_certificates_of_two_designs_do_not_join(cart):

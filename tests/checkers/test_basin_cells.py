@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from tests.loops import held, interval, scheme, stated
+from tests.loops import held, interval, judged, scheme, stated
 from verifier.checkers import core
 from verifier.checkers.basin import Basin
 from verifier.checkers.claims import Rejected, Theorem, identity
@@ -133,6 +133,19 @@ def test_an_invariant_set_holds_what_the_disturbances_can_do():
     for changes in {"patch": interval(-0.19, 0.19)}, {"steps": 0}, {"high": (0.19,)}, {"low": ()}, {"low": (-0.4,)}:
         assert "invariant_set" not in trapped(plant, **changes).figures
     assert "invariant_set" not in trapped(plant, 'settles = "abs(x) <= 0.19"').figures
+
+
+def test_the_invariant_set_that_is_shown_serves_every_region():
+    """Without the disturbance all converges, but w = 0.1 holds the state at 1.1."""
+    loop, guarantee = problem({"x": "w*(11 if x > 0.9 else 1)"}, "from = {x = [1, 2]}; assume = ['core']", GUST)
+    anchor, travel = Anchor((0.0,), (0.0,), 9.0), Travel(scheme(loop))
+    near, far = (Invariant(interval(-size, size), 1, travel, (-size,), (size,), anchor) for size in (0.3, 2.0))
+    calm = basin(loop, 1, patch=interval(-2.0, 2.0))
+    outer = basin(loop, 0, patch=interval(1.0, 2.0), form=None, trap=far.patch, anchor=anchor)
+    for traps, verdict in ((near, far), "unproved"), ((far, near), "conditional"):
+        found = judged(loop, guarantee, Equilibrium((0.0,), (0.0,)), calm, *traps, outer)
+        shown = {step.claim.bounds for step in found.steps if step.name == "invariant_set" and step.needs}
+        assert (found.verdict, [r.high for [r] in shown]) == (verdict, list(traps[0].high))
 
 
 def test_a_disturbance_that_is_never_zero_does_not_hide_the_undisturbed_loop():

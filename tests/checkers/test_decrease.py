@@ -6,6 +6,8 @@ from tests.loops import held, judged, stated, tree
 from verifier.bounds.partition import Method, Partition
 from verifier.checkers.decrease import Decrease
 from verifier.checkers.witness import Point, Witness
+from verifier.generators.decrease import find_decrease
+from verifier.generators.search import Budget
 
 GUST = "[disturbances]\nw = [-0.1, 0.1]"
 CERTIFICATE = Decrease((0.0,), Partition(tree(6), Method(2, 16, 2)))
@@ -50,6 +52,24 @@ def test_each_twin_gets_its_own_verdict_from_the_same_evidence(name):
 def test_a_pole_or_a_jump_within_the_limits_is_not_proved(plant, function):
     verdicts = [judged(*twin(plant, "", function, "0.2, 1", 0, value), CERTIFICATE).verdict for value in (2, 0.7)]
     assert verdicts == ["proved", "unproved"]
+
+
+@pytest.mark.parametrize(
+    ("plant", "function", "verdict"),
+    [
+        ("x", "0 if abs(x) < 0.3 else 100", "unproved"),
+        ("x", "0 if abs(x) <= 0.5 else 100", "unproved"),
+        ("x", "100*argmax([0.09, x**2])", "unproved"),
+        ("-x", "x**2 + (0.01 if x > 0 else 0) + (100 if x > 0.9 else 0)", "proved"),
+    ],
+)
+def test_a_function_may_jump_below_or_above_its_levels_but_not_over_them(plant, function, verdict):
+    """Under x' = x no level set is invariant, although no state has a value between the levels."""
+    problem = twin({"x'": plant}, "", function, "0.1, 0.5", 0.1, "")
+    assert judged(*problem, CERTIFICATE).verdict == verdict
+    found = find_decrease(*problem, Budget())
+    assert judged(*problem, *found.certificates).verdict == verdict
+    assert verdict == "proved" or "jump" in found.shortfalls[0].reason
 
 
 def test_a_continuous_rate_that_is_only_attained_is_not_proved():

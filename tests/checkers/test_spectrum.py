@@ -131,6 +131,12 @@ def test_too_few_modes(keys, expected, needed):
     assert f"{needed} modes are needed" in outcome.shortfalls[0].reason
 
 
+def test_the_tail_that_is_shown_serves_every_region():
+    problem, [wide] = audited("eight sensors").problem, certificates("eight sensors").values()
+    finding = verdict(problem, [wide, msgspec.structs.replace(wide, tail=wide.tail / 2)])
+    assert (len(finding.regions), finding.figures["tail"]) == (2, wide.tail / 2)
+
+
 def test_a_fast_mode_is_no_witness():
     problem = audited("uniform").problem
     with pytest.raises(Rejected, match="not shown to be too slow"):

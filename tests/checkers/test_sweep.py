@@ -39,6 +39,8 @@ def swept(keys, steady=None, width=2.0**-8, tables=RELAY, plant="x + 0.125*u"):
         ("horizon = 40; always = 't < 39.5 or abs(x) <= ?'", 0.14, 0.12),
         ("horizon = 41; finally = 'abs(x) <= ?'", 0.14, 0.12),
         ("horizon = ?; eventually = 'abs(x) <= 0.14'", 7, 6),
+        ("horizon = 7; eventually = 't >= 7'; finally = 'abs(x) <= ?'", 0.14, 0.12),
+        ("horizon = 20; eventually = 't >= ?'; finally = 'x > 5'", 19, 20),
         ("horizon = 40; given = 'x >= ?'; always = 'x >= -0.14'", -0.1, -0.2),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from verifier.checkers.claims import Claim, Premise, Refutation, Region, Theorem
+from verifier.checkers.claims import Claim, Failure, Premise, Refutation, Region, Theorem
 from verifier.guarantee.graph import Circular
 from verifier.guarantee.verdict import Contradiction, conclude, worst
 
@@ -124,6 +124,12 @@ def test_a_refutation_beats_an_assumption():
 def test_a_refutation_counts_only_if_it_is_ours_and_established(witness):
     finding = judged("a", witness, assume=["trusted"])
     assert (finding.verdict, finding.refutation) == ("unproved", None)
+
+
+@pytest.mark.parametrize(("assume", "verdict"), [("ab", "unproved"), ("ac", "conditional")])
+def test_assumptions_that_contradict_each_other_are_not_granted(assume, verdict):
+    failure = Theorem(Failure("main", "a", "it fails"), (need("b"),))
+    assert judged("a", failure, assume=list(assume)).verdict == verdict
 
 
 def test_both_proved_and_refuted_is_a_fault():

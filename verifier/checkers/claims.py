@@ -62,7 +62,7 @@ class Claim(ABC):
         return {}
 
     def chosen(self) -> object:
-        """What the claim fixes that the problem leaves open, if anything. A finding is about one such design."""
+        """What the claim fixes that the problem leaves open, such as an MPC's design. A finding shows only one."""
         return None
 
 
@@ -96,8 +96,8 @@ class Theorem:
     premises: tuple[Premise, ...] = ()
     margin: float | None = None
 
-    def designs(self) -> set[object]:
-        """What its claim and its premises have `chosen`."""
+    def chosen(self) -> set[object]:
+        """All that its claim and its premises fix."""
         return {self.claim.chosen(), *(premise.claim.chosen() for premise in self.premises)} - {None}
 
 

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from verifier.bounds.kernel import enclose
-from verifier.bounds.partition import Partition, slack
+from verifier.bounds.partition import Method, Partition, slack
 from verifier.checkers.claims import Certificate, Region, Theorem, Vector, expect, identity, require
+from verifier.problem import functions as fn
 from verifier.problem.conditions import Condition, Every, Some, at_most, below, defined, within
 from verifier.problem.derivatives import along
-from verifier.problem.graph import Array, Node, substitute, variable
+from verifier.problem.graph import Array, Node, Op, substitute, variable, walk
 from verifier.problem.model import Guarantee, Loop, Lyapunov, Range, ends, names
 
 
@@ -83,6 +84,17 @@ def condition(loop: Loop, guarantee: Lyapunov) -> Condition:
     return Every((defined(guarantee.function), Some((outside, Every(tuple(needs(loop, guarantee).values()))))))
 
 
+def unbroken(loop: Loop, guarantee: Lyapunov, partition: Partition) -> bool:
+    """decrease.md, Lemma 2: true only if no flow can take the function over its levels in one jump."""
+    value = guarantee.function
+    if loop.timing == "discrete" or not any(node.op in (Op.STEP, Op.FLOOR) for node in walk([value])):
+        return True
+    [rate] = along([value], dict(zip(names(loop.states), loop.dynamics(), strict=True)))
+    aside = Some((below(fn.hull(value), guarantee.low), below(guarantee.high, fn.hull(value)), defined(rate)))
+    whole = Partition(partition.splits, Method(partition.method.order, partition.method.symbols))
+    return slack(aside, domain(loop), whole) >= 0
+
+
 def check(loop: Loop, guarantee: Guarantee, certificate: Decrease) -> tuple[Theorem, ...]:
     guarantee = expect(guarantee, Lyapunov)
     require(loop.timing != "sampled", "a Lyapunov guarantee takes no held input")
@@ -90,4 +102,5 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Decrease) -> tuple[Theo
     require(shown.contains(np.array([certificate.state]))[0], "its state is not at or below the top level")
     room = slack(condition(loop, guarantee), domain(loop), certificate.partition)
     require(room >= 0, "the Lyapunov condition is not shown on one of its cells")
+    require(unbroken(loop, guarantee, certificate.partition), "the function may jump over its levels")
     return (Theorem(shown, margin=room),)

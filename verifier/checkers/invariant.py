@@ -84,6 +84,9 @@ class Traps(Claim):
         box = ", ".join(f"{r.low:.4g} <= {r.name} <= {r.high:.4g}" for r in self.bounds)
         return f"under the disturbances, trajectories end in an invariant set{box and f' within {box}'}"
 
+    def chosen(self) -> object:
+        return self.bounds or None
+
     def figures(self) -> Mapping[str, object]:
         return {"invariant_set": {r.name: [r.low, r.high] for r in self.bounds}, "constant": self.constant}
 

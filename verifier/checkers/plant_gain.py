@@ -15,7 +15,7 @@ from verifier.checkers.tube import Metric, planned, shaped, solved, times
 from verifier.problem import functions as fn
 from verifier.problem.conditions import Condition, Every, defined
 from verifier.problem.derivatives import along, jacobian
-from verifier.problem.graph import Node, constant, substitute, total
+from verifier.problem.graph import Node, Op, constant, substitute, total, variables, walk
 from verifier.problem.model import Guarantee, Loop, Mpc, names, point
 
 
@@ -68,7 +68,10 @@ def slopes(mpc: Mpc, metric: Metric) -> tuple[list[list[Node]], list[list[Node]]
 def conditions(mpc: Mpc, metric: Metric) -> tuple[Condition, Condition]:
     """mpc.md, Lemma 1."""
     states, inputs = slopes(mpc, metric)
-    whole = Every((norm_within(states, constant(metric.contraction)), *map(defined, mpc.plant.dynamics())))
+    step = mpc.plant.dynamics()  # the Jacobian misses a tie between constants, which makes it no function
+    ties = [n for n in walk(step) if n.op is Op.STEP and n.data not in ("if", fn.SEAM) and not variables([n])]
+    single = [*step, *(Node(Op.SPIKE, tie.args) for tie in ties)]
+    whole = Every((norm_within(states, constant(metric.contraction)), *map(defined, single)))
     return whole, norm_within(inputs, constant(metric.push))
 
 

@@ -26,8 +26,8 @@ Watch = Callable[[int, int], None]
 
 class Sweep(Certificate, tag="sweep", frozen=True):
     """At least every `stride` periods the sets are cut along a grid with these `widths`, for the states and then the
-    unknown parameters. From the period `steady` on, one collection of boxes serves for all instants. `start` meets
-    `given`.
+    unknown parameters. From the period `steady` on, one collection of boxes serves for all instants, unless there is
+    an `eventually`. `start` meets `given`.
     """
 
     shown_as: ClassVar[str] = "reach"
@@ -42,9 +42,9 @@ class Sweep(Certificate, tag="sweep", frozen=True):
 def _obliged(course: reach.Course, sets: Sets, first: int, last: int) -> Sets:
     """The sets that must be followed further, from an instant between `first` and `last`."""
     sets = sets if last else sets[~course.excused(sets)]
-    sets = sets[~course.arrived(sets)] if course.guarantee.eventually else sets
     if last >= course.periods:
         require((course.ending(sets) <= 0).all(), "the requirement is not shown to be met at the horizon")
+    sets = sets[~course.arrived(sets)] if course.guarantee.eventually else sets
     return sets if first < course.periods else sets[:0]
 
 
@@ -84,7 +84,7 @@ def follow(course: reach.Course, certificate: Sweep, watch: Watch = lambda *seen
     low, high = ends(course.guarantee.start + course.flow.loop.parameters)
     widths = np.array(certificate.widths).reshape(len(low))
     boxes, instant = pieces((low[None], high[None]), widths), 0
-    while len(boxes[0]) and instant < (certificate.steady or np.inf):
+    while len(boxes[0]) and (course.guarantee.eventually or instant < (certificate.steady or np.inf)):
         landed, count = _hop(course, boxes, instant, instant, certificate, watch)
         boxes, instant = merged(pieces(landed, widths), widths), instant + count
     known = boxes

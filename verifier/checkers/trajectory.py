@@ -121,7 +121,7 @@ def capture(
     )
     ends = zip(names(loop.states), low.min(axis=0).tolist(), high.max(axis=0).tolist(), strict=True)
     shown = _shown(loop, path) | {
-        "time": path.periods * travel.duration(loop),
+        "time": path.periods * (path.span / path.division if loop.timing == "continuous" else loop.period or 1.0),
         "trapped_in": {k: [a, b] for k, a, b in ends},
     }
     reason = "From one of the starts, the trajectory is trapped away from the rest point, and never converges to it."

@@ -26,6 +26,9 @@ def find_decrease(loop: Loop, guarantee: Lyapunov, budget: Budget) -> Search:
         if state is None:
             reason = "no state was found at which the function is certainly at or below the top level"
             return Search(shortfalls=(Shortfall("decrease", reason, "raise the top level"),))
+        if not decrease.unbroken(loop, guarantee, found):
+            reason = "the function may jump from below the bottom level to above the top one, so nothing is invariant"
+            return Search(shortfalls=(Shortfall("decrease", reason, "in continuous time, use one with no jump there"),))
         return Search((decrease.Decrease(state, found),), notes={"cells": f"{found.splits.count(0):,}"})
 
     broken = obligation(negate(condition), box)

@@ -31,9 +31,13 @@ class Graph:
     gaps: Mapping[int, frozenset[int]]
     assumed: frozenset[int]
 
+    def below(self, theorem: int) -> frozenset[int]:
+        """The gaps that the theorem rests on."""
+        return frozenset().union(*(self.gaps[premise] for premise in self.needs[theorem]))
+
     def established(self, theorem: int) -> bool:
         """Whether the theorem's claim is proved, with nothing open and nothing assumed."""
-        return not any(self.gaps[premise] for premise in self.needs[theorem])
+        return not self.below(theorem)
 
 
 def join(goals: Sequence[Premise], theorems: Sequence[Theorem], assume: Collection[str] = ()) -> Graph:

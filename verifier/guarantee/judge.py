@@ -48,14 +48,14 @@ def judge(loop: Loop, guarantee: Guarantee, certificates: Mapping[str, bytes]) -
     needed = obligations(loop, guarantee)
     checked: list[tuple[str, str, Theorem]] = []
     rejected: dict[str, str] = {}
-    designs: set[object] = set()
+    chosen: set[object] = set()
     for path, text in certificates.items():
         try:
             certificate = _decode(text)
             theorems = registry.check(loop, guarantee, certificate)
-            joint = designs.union(*(theorem.designs() for theorem in theorems))
-            require(len(joint) <= 1, "it is about another design than the certificates before it")
-            designs = joint
+            joint = chosen.union(*(theorem.chosen() for theorem in theorems))
+            require(len(joint) <= 1, "it is about another design or invariant set than the certificates before it")
+            chosen = joint
             checked += [(path, kind(certificate), theorem) for theorem in theorems]
         except Rejected as error:
             rejected[path] = str(error)

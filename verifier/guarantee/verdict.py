@@ -23,8 +23,12 @@ _MERGE: Mapping[str, Callable[[Any, Any], Any]] = {
     "overshoot": max,
     "core_overshoot": max,
     "rate": min,
+    "tail": min,
+    "proved_share": max,
 }
-"""How two proved figures make one. The larger decay constant and the smaller rate hold on both regions."""
+"""How two proved figures make one that is true of both regions together. Any other figure is about no region, or is
+`chosen`, so that there is only one.
+"""
 
 _OF_STARTS = frozenset({"region", "tube"})
 """The premises that can fail for some starts and hold for others. Where any other is false, no start is proved."""
@@ -84,11 +88,11 @@ def conclude(
         raise Contradiction("a guarantee has nothing to establish")
     theorems = [theorem for _, theorem in checked]
     graph = join(goals, theorems, assume)
-    false = {
-        it.claim.premise for t, it in enumerate(theorems) if isinstance(it.claim, Failure) and graph.established(t)
-    }
-    if false & set(assume):
-        graph = join(goals, theorems, set(assume) - false)
+    failures = {t: theorem.claim.premise for t, theorem in enumerate(theorems) if isinstance(theorem.claim, Failure)}
+    false = {name for t, name in failures.items() if graph.established(t)}
+    denied = {name for t, name in failures.items() if graph.below(t) <= graph.assumed}
+    if denied & set(assume):
+        graph = join(goals, theorems, set(assume) - denied)
     facts = {t: theorem.claim for t, theorem in enumerate(theorems) if graph.established(t)}
     ours = {t: claim for t, claim in facts.items() if claim.subject == subject}
     refutations = [claim for claim in ours.values() if isinstance(claim, Refutation)]
