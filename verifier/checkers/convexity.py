@@ -9,7 +9,7 @@ from verifier.bounds import ellipsoids
 from verifier.bounds.partition import Partition, slack
 from verifier.checkers.claims import Matrix, Vector, require
 from verifier.checkers.lipschitz import positive
-from verifier.checkers.tube import shaped, solved, times
+from verifier.checkers.tube import shaped, solved
 from verifier.problem import functions as fn
 from verifier.problem.conditions import Condition, Every, defined
 from verifier.problem.derivatives import jacobian
@@ -55,7 +55,10 @@ def conditions(mpc: Mpc, convexity: Convexity) -> list[Condition]:
     require((supply == supply.T).all(), "its supply is not symmetric")
     columns = list(zip(*jacobian(step, quantities), strict=True))
     stored = [
-        [constant(storage[i, j]) - supply[i, j] - fn.dot(a, times(convexity.storage, columns[j])) for j in range(i + 1)]
+        [
+            constant(storage[i, j]) - supply[i, j] - fn.dot(a, fn.times(convexity.storage, columns[j]))
+            for j in range(i + 1)
+        ]
         for i, a in enumerate(columns)
     ]
     found: list[Condition] = [Every((positive(stored), *map(defined, step)))]

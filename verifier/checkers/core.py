@@ -18,7 +18,8 @@ from verifier.bounds import ellipsoids, kernel
 from verifier.checkers.claims import Claim, Matrix, Premise, Region, Vector, expect, identity, require, subject
 from verifier.problem.angles import wrapped
 from verifier.problem.conditions import TRUE, Atom, Condition, margin, substituted
-from verifier.problem.graph import Array, Node, between, variable, weighted_sum
+from verifier.problem.functions import times
+from verifier.problem.graph import Array, Node, between, variable
 from verifier.problem.model import Guarantee, Loop, Stability, names
 
 
@@ -99,10 +100,7 @@ class Settles(Claim):
 
 def offsets(slopes: Matrix, parameters: Sequence[str]) -> list[Node]:
     """S p."""
-    if not all(math.isfinite(slope) for row in slopes for slope in row):
-        raise ValueError("a slope is not finite")
-    used = [[(variable(name), slope) for name, slope in zip(parameters, row, strict=True) if slope] for row in slopes]
-    return [weighted_sum([node for node, _ in row], [slope for _, slope in row]) for row in used]
+    return times(slopes, [*map(variable, parameters)])
 
 
 class Piece(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

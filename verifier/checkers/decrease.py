@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from verifier.bounds.kernel import enclose
-from verifier.bounds.partition import Method, Partition, slack
+from verifier.bounds.partition import Partition, slack
 from verifier.checkers.claims import Certificate, Region, Theorem, Vector, expect, identity, require
 from verifier.problem import functions as fn
 from verifier.problem.conditions import Condition, Every, Some, at_most, below, defined, within
@@ -91,7 +92,7 @@ def unbroken(loop: Loop, guarantee: Lyapunov, partition: Partition) -> bool:
         return True
     [rate] = along([value], dict(zip(names(loop.states), loop.dynamics(), strict=True)))
     aside = Some((below(fn.hull(value), guarantee.low), below(guarantee.high, fn.hull(value)), defined(rate)))
-    whole = Partition(partition.splits, Method(partition.method.order, partition.method.symbols))
+    whole = Partition(partition.splits, replace(partition.method, choices=0))
     return slack(aside, domain(loop), whole) >= 0
 
 

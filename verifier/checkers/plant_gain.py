@@ -11,7 +11,7 @@ from verifier.bounds import kernel
 from verifier.bounds.partition import Partition, slack
 from verifier.checkers.claims import Certificate, Claim, Premise, Theorem, Vector, require, subject
 from verifier.checkers.lipschitz import norm_within
-from verifier.checkers.tube import Metric, planned, shaped, solved, times
+from verifier.checkers.tube import Metric, planned, shaped, solved
 from verifier.problem import functions as fn
 from verifier.problem.conditions import Condition, Every, defined
 from verifier.problem.derivatives import along, jacobian
@@ -57,10 +57,10 @@ def slopes(mpc: Mpc, metric: Metric) -> tuple[list[list[Node]], list[list[Node]]
     """The columns of F (A + B K) F^-1, and the rows of F B."""
     plant, width = mpc.plant, len(mpc.plant.states)
     shaped(metric.frame, width, width), shaped(metric.gain, len(plant.inputs), width)
-    moved, columns = times(metric.frame, plant.dynamics()), []
+    moved, columns = fn.times(metric.frame, plant.dynamics()), []
     for axis in range(width):
         error = solved(metric.frame, [constant(i == axis) for i in range(width)])
-        rates = zip(names(plant.states + plant.inputs), [*error, *times(metric.gain, error)], strict=True)
+        rates = zip(names(plant.states + plant.inputs), [*error, *fn.times(metric.gain, error)], strict=True)
         columns.append(along(moved, dict(rates)))
     return columns, jacobian(moved, names(plant.inputs))
 
@@ -84,8 +84,8 @@ def broken(mpc: Mpc, metric: Metric, pair: Steep) -> bool:
         sides.append([*values.values(), *substitute(plant.dynamics(), values)])
     moves = [a - b for a, b in zip(*sides, strict=True)]
     error, after = moves[:width], moves[-width:]
-    spare = [u - answer for u, answer in zip(moves[width:-width], times(metric.gain, error), strict=True)]
-    parts = times(metric.frame, after), times(metric.frame, error), spare
+    spare = [u - answer for u, answer in zip(moves[width:-width], fn.times(metric.gain, error), strict=True)]
+    parts = fn.times(metric.frame, after), fn.times(metric.frame, error), spare
     grown, size, push = (fn.sqrt(total([*map(fn.square, part)])) for part in parts)
     return bool(kernel.enclose([grown - metric.contraction * size - metric.push * push], {})[0][0] > 0)
 

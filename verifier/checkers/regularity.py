@@ -15,7 +15,7 @@ from verifier.bounds.tape import Tape, lower
 from verifier.checkers.claims import Certificate, Claim, Premise, Theorem, Vector, require, subject
 from verifier.checkers.convexity import Convexity, confirm, stage_weights
 from verifier.checkers.journeys import Patch
-from verifier.checkers.tube import Design, Tube, planned, solved, times, tube
+from verifier.checkers.tube import Design, Tube, planned, solved, tube
 from verifier.problem import functions as fn
 from verifier.problem.conditions import Condition, Every, at_most, below, margin, within
 from verifier.problem.derivatives import jacobian
@@ -134,7 +134,7 @@ def _rate_slopes(plan: Tube, start: list[Node], inputs: list[list[Node]]) -> lis
     changes = [[a - b for a, b in zip(*pair, strict=True)] for pair in zip(inputs, [last, *inputs], strict=False)]
     changes.append([mpc.closing * (r - u) for r, u in zip(plan.reference[plan.width :], inputs[-1], strict=True)])
     turns = [[2 * (a - b) for a, b in zip(*pair, strict=True)] for pair in zip(changes, changes[1:], strict=False)]  # noqa: RUF007
-    return [times(mpc.rate_penalty or np.zeros((len(last), len(last))), turn) for turn in turns]
+    return [fn.times(mpc.rate_penalty or np.zeros((len(last), len(last))), turn) for turn in turns]
 
 
 def plan_tape(plan: Tube, convexity: Convexity) -> Tape:
@@ -157,7 +157,7 @@ def plan_tape(plan: Tube, convexity: Convexity) -> Tape:
     for n in range(mpc.horizon):
         point = [*state, *inputs[n]]
         found = substitute(template, dict(zip(quantities + prices, point + costates[n], strict=True)))
-        own = times(2 * stage_weights(mpc), [z - r for z, r in zip(point, plan.reference, strict=True)])
+        own = fn.times(2 * stage_weights(mpc), [z - r for z, r in zip(point, plan.reference, strict=True)])
         others = [*(-p for p in costates[n - 1]), *rates[n]]
         for i, (z, d) in enumerate(zip(point, convexity.moduli, strict=True)):
             kept.append(within(z, low[n, i], high[n, i]))
@@ -172,12 +172,12 @@ def plan_tape(plan: Tube, convexity: Convexity) -> Tape:
 
     multiplier, last = fn.relu(guessed[-1]), [x - r for x, r in zip(state, plan.reference, strict=False)]
     spare = design.level - ellipsoids.value(design.cost, last)
-    slope = [2 * (1 + multiplier) * x - p for x, p in zip(times(design.cost, last), costates[-1], strict=True)]
+    slope = [2 * (1 + multiplier) * x - p for x, p in zip(fn.times(design.cost, last), costates[-1], strict=True)]
     gaps += [multiplier * spare, fn.dot(slope, solved(design.cost, slope)) / (4 * (1 + multiplier))]
     radius = length(shifts) + fn.sqrt(fn.ceiling(total(gaps) / min(convexity.moduli[width:])))
     # mpc.md, local optima: the best plans in the box touch none of its sides, but for those that are limits.
     kept += [below(fn.sqrt(fn.ceiling(total(gaps) / d)), room) for room, d in walls]
-    priced = [at_most(total([*map(fn.absolute, times(convexity.weights, p))]), 1) for p in costates]
+    priced = [at_most(total([*map(fn.absolute, fn.times(convexity.weights, p))]), 1) for p in costates]
     return lower(data, watched=[margin(Every((*kept, at_most(0, spare)))), margin(Every(tuple(priced))), radius])
 
 

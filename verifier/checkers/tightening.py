@@ -16,7 +16,7 @@ from verifier.bounds.partition import Partition, slack
 from verifier.checkers.claims import Certificate, Claim, Failure, Premise, Theorem, Vector, require, subject
 from verifier.checkers.lipschitz import positive
 from verifier.checkers.plant_gain import Steep, broken, needs_gain
-from verifier.checkers.tube import Design, Tube, planned, times, tube
+from verifier.checkers.tube import Design, Tube, planned, tube
 from verifier.problem import conditions
 from verifier.problem import functions as fn
 from verifier.problem.conditions import Condition, Every, Some, at_most, defined
@@ -135,19 +135,19 @@ class Terminal:
     def stage(self, left: list[Node], right: list[Node]) -> Node:
         """The stage cost under the law, as a bilinear form, with its share of a rate penalty. mpc.md, rates."""
         mpc, law = self.plan.mpc, self.plan.design.law
-        a, b = times(law, left), times(law, right)
+        a, b = fn.times(law, left), fn.times(law, right)
         rate: Node | float = 0
         if mpc.rate_penalty and mpc.closing:
-            rate = 4 * fn.dot(a, times(mpc.rate_penalty, b))
+            rate = 4 * fn.dot(a, fn.times(mpc.rate_penalty, b))
         elif mpc.rate_penalty and mpc.memory:
             c, d = ([u - x[i] for u, i in zip(us, mpc.memory, strict=True)] for us, x in ((a, left), (b, right)))
-            rate = fn.dot(c, times(mpc.rate_penalty, d))
-        return fn.dot(left, times(mpc.Q, right)) + fn.dot(a, times(mpc.R, b)) + rate
+            rate = fn.dot(c, fn.times(mpc.rate_penalty, d))
+        return fn.dot(left, fn.times(mpc.Q, right)) + fn.dot(a, fn.times(mpc.R, b)) + rate
 
     def nodes(self) -> tuple[list[Node], list[Node]]:
         """The deviation, now and a step later."""
         plan, now = self.plan, [variable(name) for name in names(self.plan.mpc.plant.states)]
-        point = [r + d for r, d in zip(plan.reference, [*now, *times(plan.design.law, now)], strict=True)]
+        point = [r + d for r, d in zip(plan.reference, [*now, *fn.times(plan.design.law, now)], strict=True)]
         return now, [x - r for x, r in zip(plan.step(point), plan.reference, strict=False)]
 
     def excess(self, name: str) -> tuple[Node, Node]:
@@ -168,7 +168,7 @@ class Terminal:
         columns = list(zip(*jacobian(after, names(self.plan.mpc.plant.states)), strict=True))
         units = [[constant(i == j) for j in range(len(now))] for i in range(len(now))]
         matrix = [
-            [cost[i][j] - self.stage(units[i], units[j]) - fn.dot(a, times(cost, columns[j])) for j in range(i + 1)]
+            [cost[i][j] - self.stage(units[i], units[j]) - fn.dot(a, fn.times(cost, columns[j])) for j in range(i + 1)]
             for i, a in enumerate(columns)
         ]
         holds = Every((positive(matrix), *map(defined, after)))

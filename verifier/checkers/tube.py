@@ -17,7 +17,7 @@ from verifier.checkers import equilibrium
 from verifier.checkers.claims import Matrix, Rejected, require
 from verifier.checkers.equilibrium import Equilibrium
 from verifier.problem import functions as fn
-from verifier.problem.graph import Array, Node, between, constant, rational, substitute, variable, weighted_sum
+from verifier.problem.graph import Array, Node, between, constant, rational, substitute, variable
 from verifier.problem.model import Guarantee, Imitation, Loop, Mpc, RobustMpc, Stability, ends, names
 
 MOST_MOVE = 0.02
@@ -63,11 +63,6 @@ def shaped(matrix: Matrix, rows: int, columns: int) -> Array:
     return array
 
 
-def times(matrix: Matrix | Array, nodes: Sequence[Node]) -> list[Node]:
-    rows = [[(node, w) for node, w in zip(nodes, row, strict=True) if w] for row in matrix]
-    return [weighted_sum([node for node, _ in row], [w for _, w in row]) for row in rows]
-
-
 def solved(matrix: Matrix, nodes: Sequence[Node]) -> list[Node]:
     """Exactly the inverse of the matrix, times the nodes."""
     rows = [[rational(Fraction(int(x.p), int(x.q))) for x in row] for row in ellipsoids.exact(matrix).inv().tolist()]
@@ -77,7 +72,7 @@ def solved(matrix: Matrix, nodes: Sequence[Node]) -> list[Node]:
 def anchored(mpc: Mpc, law: Matrix) -> tuple[Loop, Stability]:
     """The plant under the terminal law through the reference. Its nearest rest point takes the reference's place."""
     states = names(mpc.plant.states)
-    moves = times(law, [variable(name) - x for name, x in zip(states, mpc.reference, strict=False)])
+    moves = fn.times(law, [variable(name) - x for name, x in zip(states, mpc.reference, strict=False)])
     inputs = zip(names(mpc.plant.inputs), mpc.reference[len(states) :], moves, strict=True)
     near = tuple(map(constant, mpc.reference[: len(states)]))
     return replace(mpc.plant, controller={name: u + move for name, u, move in inputs}), Stability(name="", near=near)

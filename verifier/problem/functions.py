@@ -1,7 +1,7 @@
 """The functions of problem files and networks, written exactly in the graph's few operations."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 
 from verifier.problem.graph import Node, Op, Operand, between, constant, lift, weighted_sum
@@ -127,3 +127,9 @@ def modulo(x: Node, modulus: Node) -> Node:
 
 def dot(left: Sequence[Operand], right: Sequence[Operand]) -> Node:
     return weighted_sum([lift(a) * b for a, b in zip(left, right, strict=True)], [1.0] * len(left))
+
+
+def times(matrix: Iterable[Iterable[float]], nodes: Sequence[Node]) -> list[Node]:
+    """The matrix times the nodes. Unlike in `dot`, a node with the weight zero is left out."""
+    rows = [[(node, w) for node, w in zip(nodes, row, strict=True) if w] for row in matrix]
+    return [weighted_sum([node for node, _ in row], [w for _, w in row]) for row in rows]
