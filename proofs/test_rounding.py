@@ -78,3 +78,11 @@ def test_loose_covers_its_roundings(false):
     u, (n, kept, slip) = real(rounding.ULP / 2), z3.Reals("n kept slip")
     premises = [n >= 0, n <= (17_000 if false else 16_000), kept >= 1 - n * u, size(slip) <= u]
     decide(false, premises, z3.And(kept * (1 + slip) >= 1 - (n + 1) * u, kept * real(rounding.LOOSE) * (1 + slip) >= 1))
+
+
+@twins
+def test_completing_a_square_bounds_a_variable_away(false):
+    """kernel.md, completing squares. The twin lets the variable's own square count for nothing."""
+    x, bend, line, pivot = z3.Reals("x bend line pivot")
+    own = 0 if false else larger(bend + pivot, 0)
+    decide(false, [pivot > 0, size(x) <= 1], 4 * pivot * (bend * x * x + x * line - own) <= line * line)

@@ -163,13 +163,13 @@ def escapes(rng, start, sets, cell, point, values):
     return False
 
 
-def compare(rng, roots, low, high, methods=METHODS, samples=3, repeats=1, room=40, backward=False):
+def compare(rng, roots, low, high, methods=METHODS, samples=3, repeats=1, room=40, **lowering):
     """Asserts that intervals and polynomials hold the true values.
 
     Gives, for each cell with a point that Arb could decide, whether all of its enclosures are known.
     """
     names = "xyz"[: low.shape[1]]
-    tape, runs, decided = lower(names, roots, roots, backward), [], set()
+    tape, runs, decided = lower(names, roots, roots, **lowering), [], set()
     for order, symbols in methods:
         start = kernel.boxes(low, high, order)
         runs.append((start, kernel.run(tape, start, symbols, room if symbols else 0, repeats)))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from verifier.bounds import adjoint, arithmetic, curves, logic
+from verifier.bounds import adjoint, arithmetic, curves, logic, squares
 from verifier.bounds.lanes import (
     WIDTH,
     Lanes,
@@ -25,8 +25,11 @@ from verifier.bounds.reduction import carry
 from verifier.bounds.values import HIGH, LOW, RADIUS, TERMS, Basis, set_interval, settle, share, size
 from verifier.problem.graph import Op
 
-SHARE, LEND, RECALL, PULL_BACK = 0, -1, -2, -3
-"""The instructions that are not an Op: see `values.share` and `adjoint`. The result of a negative one is not a slot."""
+SHARE, LEND, RECALL, PULL_BACK, LOWER_TOP = 0, -1, -2, -3, -4
+"""The instructions that are not an Op: see `values.share`, `adjoint` and `squares`.
+
+The result of a negative one is not a slot.
+"""
 
 
 @kernel
@@ -58,6 +61,8 @@ def _execute(
             adjoint.recall(work, operands, count, out)
         elif op == PULL_BACK:
             adjoint.pull_back(work, operands, count, result, own, numbers)
+        elif op == LOWER_TOP:
+            squares.lower_top(a, out, basis)
         elif op == Op.STEP:
             choices, doubts = logic.step(out, a, peek(own, 0), choices, doubts)
         elif op == Op.SELECT:

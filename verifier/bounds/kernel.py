@@ -21,7 +21,7 @@ from verifier.bounds.threads import spread, team, together
 from verifier.bounds.values import CENTRE, HIGH, LOW, MOST_ROWS, RADIUS, TERMS, Basis
 from verifier.problem.graph import Array, Node, Op
 
-_COMPILED = "lanes rounding elementary values arithmetic adjoint curves logic reduction interpreter"
+_COMPILED = "lanes rounding elementary values arithmetic adjoint curves logic squares reduction interpreter"
 _SIGNATURE = (
     "void(i8[:, ::1], i8[::1], f8[::1], UniTuple(i8, 7), f8[:, :, ::1], f8[::1], i8, "
     "f8[:, :, ::1], f8[:, :, ::1], f8[::1], i8[::1], f8[::1])"
@@ -138,7 +138,7 @@ def _run(tape: Tape, part: tuple[Sets, int, int, int, Array | None]) -> Outcome:
         raise ValueError("a ceiling or a hull is about a whole cell, but a choice of steps leaves part of it out")
 
     # The workspace holds scratch rows, then the hulls of the watched results, then the slots.
-    hulls = max(SCRATCH * stride, tape.scratch)
+    hulls = tape.scratch + SCRATCH * stride
     start = hulls + 2 * tape.watched + 1
     code, places = tape.code.copy(), start + stride * tape.slots
     code[:, 1] = np.where((code[:, 0] == Op.LAYER) | (code[:, 0] < 0), code[:, 1], start + stride * code[:, 1])

@@ -27,13 +27,14 @@ MOST_CUTS = 100
 class Method(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How cells are enclosed: the polynomials' order, the most noise symbols, and the most steps tried both ways.
 
-    `backward` is as in `tape.lower`.
+    `backward` and `squares` are as in `tape.lower`.
     """
 
     order: Literal[1, 2] = 1
     symbols: Annotated[int, msgspec.Meta(ge=0, le=2000)] = 64
     choices: Annotated[int, msgspec.Meta(ge=0, le=12)] = 0
     backward: bool = False
+    squares: bool = False
 
 
 class Partition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -116,12 +117,12 @@ class Obligation:
     low: Array
     high: Array
     axes: Sequence[int]
-    _tapes: dict[bool, Tape] = field(default_factory=dict)
+    _tapes: dict[tuple[bool, bool], Tape] = field(default_factory=dict)
 
     def tape(self, method: Method) -> Tape:
-        if method.backward not in self._tapes:
-            self._tapes[method.backward] = lower(self.names, watched=[self.margin], backward=method.backward)
-        return self._tapes[method.backward]
+        if (ways := (method.backward, method.squares)) not in self._tapes:
+            self._tapes[ways] = lower(self.names, (), [self.margin], *ways)
+        return self._tapes[ways]
 
     def bound(self, low: Array, high: Array, method: Method) -> tuple[Array, Array]:
         """Bounds on each cell's margin. Where the upper one is at most zero, the condition holds on the cell."""

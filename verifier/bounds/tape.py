@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from verifier.bounds.adjoint import NOTES
 from verifier.bounds.arithmetic import BLOCK
-from verifier.bounds.interpreter import LEND, PULL_BACK, RECALL, SHARE
+from verifier.bounds.interpreter import LEND, LOWER_TOP, PULL_BACK, RECALL, SHARE
 from verifier.bounds.lanes import WIDTH
 from verifier.bounds.networks import MOST_OUTPUTS, Networks, plain_networks
 from verifier.bounds.rounding import HUGE, TINY, UNKNOWN
@@ -141,17 +141,24 @@ def _shared(order: Sequence[Node], rows: Mapping[bytes, list[Node]], carried: Se
 
 
 def lower(
-    inputs: Sequence[str], carried: Sequence[Node] = (), watched: Sequence[Node] = (), backward: bool = False
+    inputs: Sequence[str],
+    carried: Sequence[Node] = (),
+    watched: Sequence[Node] = (),
+    backward: bool = False,
+    squares: bool = False,
 ) -> Tape:
     """`inputs` names the variables in order. When a tape is repeated, its carried results replace them in order.
 
     With `backward`, the hidden neurons of plain networks get no symbols, and their errors are carried as in `adjoint`.
+    With `squares`, the watched results and the parts of margins get the tops of `squares.lower_top`.
     """
     roots = [*carried, *watched]
     order, fixed, rows = _ordered(roots)
     nets = plain_networks(order, rows, roots, fixed) if backward else Networks({}, set())
     readers = Counter(arg.key for node in order for arg in node.args)
     shared, lasting = _shared(order, rows, carried) - nets.hidden - fixed, fixed | {root.key for root in roots}
+    parts = (arg for node in order if node.op in (Op.ALL, Op.ANY) for arg in node.args)
+    topped = {node.key for node in (*watched, *parts)} if squares else set()
 
     # Variables are copied out of their slots if they are results, since `carry` writes those slots as it reads.
     slot: dict[bytes, int] = {}
@@ -180,6 +187,8 @@ def lower(
             writer.add_layer(node, operands, results, [slot[row.key] for row in results], nets)
         else:
             writer.add(op, slot[node.key], operands, numbers)
+        for result in (result for result in results if result.key in topped):
+            writer.add(LOWER_TOP, writer.scratch, [slot[result.key]])
         if node.key in fixed:
             prologue = len(writer.code)
         if node.op not in _NO_SYMBOL and (len(results) == 1 or node.key in writer.plans):

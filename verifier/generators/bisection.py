@@ -16,9 +16,10 @@ from verifier.bounds.partition import CHUNK, Method, Obligation, Partition, obli
 from verifier.bounds.threads import GLANCE, team
 from verifier.generators.batches import Batch, Errand, Step, children, explore, middle, offspring
 from verifier.generators.journal import Pages
+from verifier.generators.methods import methods
 from verifier.generators.search import Budget
-from verifier.problem.conditions import Condition, atoms
-from verifier.problem.graph import SMOOTH, Array, Node, Op, walk
+from verifier.problem.conditions import Condition
+from verifier.problem.graph import Array
 from verifier.problem.model import Range
 
 MOST_CELLS = 200_000_000
@@ -27,7 +28,6 @@ LONGEST_BATCH = 1.5
 """In the seconds of `kernel.cost`. Dearer batches are shared out cell by cell, and not as subtrees."""
 SHORTEST_ERRAND, LONGEST_ERRANDS = 0.05, (0.5, 5.0)
 """In seconds: on a thread, and on a worker elsewhere."""
-CELLS_WITHOUT_SYMBOLS = 30_000
 Cause = Literal["point", "resolution", "time", "size"]
 
 
@@ -43,33 +43,16 @@ class Stuck:
     cause: Cause
 
 
-def prove(condition: Condition, box: Sequence[Range], budget: Budget, most: int = MOST_CELLS) -> Partition | Stuck:
-    """`bisect` with a method that suits the condition."""
-    task, nodes = obligation(condition, box), walk(atom.excess for atom in atoms(condition))
-    order: Literal[1, 2] = 2 if len(task.axes) <= 8 else 1
-    choices = min(len(task.axes) + 3, 7) if any(node.op is Op.STEP for node in nodes) else 0
-    if most > CELLS_WITHOUT_SYMBOLS / 10 and not _symbols_pay(nodes, len(task.axes)):
-        found = _bisect(task, budget, Method(order, 0, choices), min(most, CELLS_WITHOUT_SYMBOLS))
+def prove(
+    condition: Condition, box: Sequence[Range], budget: Budget, most: int = MOST_CELLS, quadratic: bool = False
+) -> Partition | Stuck:
+    """`bisect` with a method that suits the condition, which with `quadratic` is taken to be close to one."""
+    task = obligation(condition, box)
+    for method, cells in methods(task, most, quadratic):
+        found = _bisect(task, budget, method, cells)
         if not isinstance(found, Stuck) or found.cause != "size":
-            return found
-    return _bisect(task, budget, Method(order, 2000, choices), most)
-
-
-def _symbols_pay(nodes: Sequence[Node], axes: int) -> bool:
-    """Each smooth neuron takes a symbol on every cell, which costs time. Without symbols, each layer after the first
-    that an error passes inflates it by about the root of its width, and an error of order three costs cells.
-    """
-    inflation, most = dict[bytes, float](), 1.0
-    for node in nodes:
-        worst = max([inflation[arg.key] for arg in node.args], default=0.0)
-        if node.op is Op.LAYER and worst and len(node.args) > 4:
-            worst = 1.0 if worst < 1 else worst * len(node.args) ** 0.5
-            most = max(most, worst)
-            worst = worst if len(node.data.bias) > 4 else 0.5  # a network's few outputs are as good as symbols
-        inflation[node.key] = max(worst, 0.5 * (node.op in SMOOTH))
-    smooth = sum(node.op in SMOOTH for node in nodes)
-    more_cells = min(most, 1e9) ** (min(axes, 30) / 3)
-    return smooth <= 32 or more_cells > 1 + smooth / (20 + axes * (axes + 3))
+            break
+    return found
 
 
 def bisect(

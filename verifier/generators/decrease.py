@@ -21,7 +21,7 @@ ADVICE = "lower the top level or the rate, or raise the bottom level"
 def find_decrease(loop: Loop, guarantee: Lyapunov, budget: Budget) -> Search:
     state = _inhabitant(loop, guarantee, budget)
     box, condition = decrease.domain(loop), decrease.condition(loop, guarantee)
-    found = prove(condition, box, budget)
+    found = prove(condition, box, budget, quadratic=True)
     if not isinstance(found, Stuck):
         if state is None:
             reason = "no state was found at which the function is certainly at or below the top level"

@@ -12,6 +12,7 @@ import numpy as np
 from verifier.bounds.flow import Flow, Rung, Scheme
 from verifier.bounds.kernel import Sets
 from verifier.bounds.taylor import Rule
+from verifier.generators.methods import backward_pays
 from verifier.generators.simulation import Simulator, motion
 from verifier.problem.derivatives import Motion
 from verifier.problem.graph import SMOOTH, Array, Node, Op, walk
@@ -52,11 +53,12 @@ class Tuning:
         field = walk(loop.dynamics() if loop.timing == "continuous" else loop.derivative.values())
         kinks = sum(node.op is Op.KINK for node in Motion(field, loop.derivative, 1).nodes)
         neural = any(node.op is Op.LAYER for node in field)
-        symbols = 1000 if self.shares_errors else 0
+        backward = loop.timing != "continuous" and not self.symbols and backward_pays(walk(loop.dynamics()))
+        symbols = 1000 if self.shares_errors or backward else 0
         room = min(count + self.room * (len(loop.states) + 2), 1000)
         plant = symbols if neural and self.symbols is not False and (kinks or self.symbols) else 0
         ladder = self._ladder(kinks, neural) if loop.derivative else ()
-        return Scheme(2 if wide <= 8 else 1, symbols + 8, room, ladder, plant + 1, self.scales, self.lean)
+        return Scheme(2 if wide <= 8 else 1, symbols + 8, room, ladder, plant + 1, self.scales, self.lean, backward)
 
     def _ladder(self, kinks: int, neural: bool) -> tuple[Rung, ...]:
         h, order = self.halvings, (4 if neural else 6) + (2 if self.tolerance < 1e-5 else 0)
