@@ -52,14 +52,8 @@ def exported(module: Any, width: int) -> tuple[bytes, bytes]:
         raise BadInput(
             f"torch cannot export the module ({cause}); write any `if` on a value with torch.where"
         ) from error
-    for part in [
-        proto,
-        proto.graph,
-        *proto.graph.node,
-        *proto.graph.input,
-        *proto.graph.output,
-        *proto.graph.value_info,
-    ]:
+    graph = proto.graph
+    for part in [proto, graph, *graph.node, *graph.input, *graph.output, *graph.value_info]:
         del part.metadata_props[:]  # stack traces, with this machine's paths
     lines = [",".join(f"{value:.17e}" for value in row) for row in table if np.isfinite(row).all()]
     return proto.SerializeToString(deterministic=True), "\n".join([*lines, ""]).encode()

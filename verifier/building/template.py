@@ -1,12 +1,13 @@
 """`verifier init`: a commented problem file to start from."""
 
-import json
 import os
 from pathlib import Path
 
 from verifier.guarantee.saving import write_file
+from verifier.problem.document import as_toml
 from verifier.problem.errors import BadInput
 from verifier.problem.network import read_network
+from verifier.problem.plant import MOST_VARIABLES
 
 TEMPLATE = """\
 # As it stands, this file bounds the network's gain. For claims about the closed loop, follow steps 1 to 4.
@@ -57,7 +58,6 @@ function = "{call}"
 # from = {{ {start} }}
 # finally = "abs(x1) <= 0.05"
 """
-MOST_NAMES = 1000
 
 
 def write_template(network: Path, path: Path, output: str | None = None) -> str:
@@ -65,16 +65,16 @@ def write_template(network: Path, path: Path, output: str | None = None) -> str:
     if os.path.lexists(path):
         raise BadInput(f"{path}: this exists already, and is left as it is; choose another file with --out")
     read = read_network(network, output)
-    if read.inputs + read.outputs > MOST_NAMES:
-        raise BadInput(f"{network}: a problem has at most {MOST_NAMES:,} variables; use a smaller network")
+    if read.inputs + read.outputs > MOST_VARIABLES:
+        raise BadInput(f"{network}: a problem has at most {MOST_VARIABLES:,} variables; use a smaller network")
     states, inputs = [f"x{i + 1}" for i in range(read.inputs)], [f"u{i + 1}" for i in range(read.outputs)]
     call = f"policy({', '.join(states)})"
     indices = [f"[{i}]" * (len(inputs) > 1) for i in range(len(inputs))]
     place = os.path.relpath(network.parent.resolve() / network.name, path.parent.resolve())
     text = TEMPLATE.format(
-        title=_quoted(network.stem),
-        path=_quoted(Path(place).as_posix()),
-        output=f", output = {_quoted(output)}" if output else "",
+        title=as_toml(network.stem),
+        path=as_toml(Path(place).as_posix()),
+        output=f", output = {as_toml(output)}" if output else "",
         states="\n".join(f"{name} = [-1, 1]" for name in states),
         inputs="\n".join(f"{name} = [-inf, inf]" for name in inputs),
         controller="\n".join(f'{name} = "{call}{index}"' for name, index in zip(inputs, indices, strict=True)),
@@ -85,7 +85,3 @@ def write_template(network: Path, path: Path, output: str | None = None) -> str:
     )
     write_file(path, text.encode(errors="replace"))
     return f"Wrote {path}, for a network from {read.inputs} to {read.outputs} numbers. Follow the steps in it."
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

@@ -12,15 +12,14 @@ import numpy as np
 
 from verifier.design.fitting import Student
 from verifier.design.labels import Labeller, Labels
-from verifier.design.networks import write_network
+from verifier.design.networks import clip_ends, write_network
 from verifier.generators.planner import planner_for
 from verifier.generators.search import Budget
 from verifier.generators.tree import Tree
 from verifier.problem.errors import BadInput
-from verifier.problem.fields import at, number, one_of, with_keys
-from verifier.problem.graph import Op, variable
-from verifier.problem.model import Mpc, Problem, ends, names
-from verifier.problem.training import Training, whole
+from verifier.problem.fields import at, number, one_of, whole, with_keys
+from verifier.problem.model import Mpc, Problem, ends
+from verifier.problem.training import Training
 
 SEED_DEPTH = 12
 ROUNDS = 5
@@ -63,14 +62,6 @@ def _options(training: Training, mpc: Mpc) -> Options:
     if options.cover != "uniform" and options.mpc_gain is not None:
         raise BadInput('mpc_gain: an adaptive cover finds its own constants; remove it, or set cover = "uniform"')
     return options
-
-
-def _require_plain(problem: Problem, training: Training) -> None:
-    loop = problem.loop
-    laws = tuple(law.args[0] if law.op is Op.KINK and not law.data[2] else law for law in loop.controller.values())
-    if training.calls.get(tuple(map(variable, names(loop.states)))) != laws:
-        call = f"{training.network}({', '.join(names(loop.states))})"
-        raise BadInput(f"to imitate the MPC, the inputs must be the outputs of {call} in order; write [controller] so")
 
 
 def _steepest(labels: Labels) -> float:
@@ -150,7 +141,7 @@ def train_imitation(problem: Problem, training: Training, path: Path, progress: 
     mpc = problem.mpc
     with at("training"):
         options = _options(training, mpc)
-    _require_plain(problem, training)
+    clip_ends(problem.loop, training)  # refuses any other controller
     planner, width = planner_for(mpc, Budget(progress=progress)), len(mpc.Q)
     limits, folder = planner.plan.limits[:, 0], path.with_suffix(".labels")
     student = Student(training, limits[:, :width], limits[:, width:], options.network_gain)
@@ -174,4 +165,4 @@ def train_imitation(problem: Problem, training: Training, path: Path, progress: 
         checked("The product of the network's norms", gain, "network_gain", options.network_gain),
         "None of this is a proof: run `verifier audit`.",
     ]
-    return "\n".join(lines)
+    return "\n".join(lines) + "\n"

@@ -12,7 +12,7 @@ from verifier.problem.errors import BadInput
 from verifier.problem.evaluate import evaluate
 from verifier.problem.fields import shown
 from verifier.problem.graph import Array
-from verifier.problem.model import CLOCK, Loop, ends, names
+from verifier.problem.model import CLOCK, Loop, ends, middles, names
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def linear_plant(loop: Loop) -> Plant:
             raise BadInput(f"training steers to zero within finite limits; give {shown(each.name)} some around zero")
     (low, high), equations = ends(quantities), {**loop.next, **loop.derivative}
     units, moves = np.maximum(-low, high), [equations[state.name] for state in loop.states]
-    fixed = {r.name: r.low / 2 + r.high / 2 for r in loop.parameters} | dict.fromkeys(names(loop.disturbances), 0.0)
+    fixed = middles(loop.parameters) | dict.fromkeys(names(loop.disturbances), 0.0)
     points = np.random.default_rng(0).uniform(low, high, (64, len(low)))
     values = fixed | dict(zip(names(quantities), points.T, strict=True)) | {CLOCK: np.arange(64.0)}
     slopes = [entry for row in jacobian(moves, names(quantities)) for entry in row]

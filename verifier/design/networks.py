@@ -11,7 +11,9 @@ import torch
 from onnx import helper, numpy_helper
 
 from verifier.problem.errors import BadInput
-from verifier.problem.graph import Array
+from verifier.problem.graph import Array, Op, variable
+from verifier.problem.model import Loop, names
+from verifier.problem.training import Training
 
 ACTIVATIONS = {
     "tanh": (torch.nn.Tanh, "Tanh"),
@@ -29,6 +31,18 @@ def perceptron(inputs: int, widths: Sequence[int], outputs: int, activation: str
     for before, after in pairwise([inputs, *widths, outputs]):
         modules += [torch.nn.Linear(before, after, bias=bias), ACTIVATIONS[activation][0]()]
     return torch.nn.Sequential(*modules[:-1])
+
+
+def clip_ends(loop: Loop, training: Training) -> tuple[Array, Array]:
+    """The ends at which the controller clips each of the network's outputs. It may do nothing else."""
+    states, laws = tuple(map(variable, names(loop.states))), list(loop.controller.values())
+    clips = [law.op is Op.KINK and not law.data[2] for law in laws]
+    bare = tuple(law.args[0] if clip else law for law, clip in zip(laws, clips, strict=True))
+    if training.calls.get(states) != bare:
+        use = f"{training.network}({', '.join(names(loop.states))})" + "[i]" * (len(laws) > 1)
+        raise BadInput(f"controller: training makes the whole law; write each input as {use}, or a clip of that")
+    low, high = np.array([law.data[:2] if clip else (-np.inf, np.inf) for law, clip in zip(laws, clips, strict=True)]).T
+    return low, high
 
 
 def layers_of(network: torch.nn.Module) -> Layers:
@@ -85,7 +99,7 @@ def _inward(limits: Array, toward: float) -> Array:
 
 
 def write_network(path: Path, layers: Layers, activation: str, clip: tuple[Array, Array] | None = None) -> None:
-    """Replaces the file in one step, so that a failure leaves the old network whole."""
+    """Replaces the file in one step, so that a failure leaves the old network whole. A link's target stays."""
     if not all(np.isfinite(array).all() for layer in layers for array in layer):
         raise BadInput("training diverged, so nothing was written; try another seed, or rescale the problem")
     draft = path.with_name(f".{path.name}.{os.getpid()}")

@@ -12,12 +12,12 @@ import torch
 from verifier.design import admm
 from verifier.design.expert import Expert, demonstrations, expert
 from verifier.design.linear import Plant, linear_plant
-from verifier.design.networks import layers_of, perceptron, unscaled, write_network
+from verifier.design.networks import clip_ends, layers_of, perceptron, unscaled, write_network
 from verifier.problem.errors import BadInput
-from verifier.problem.fields import Table, at, number, one_of, with_keys
-from verifier.problem.graph import Array, Op, variable
-from verifier.problem.model import Loop, Problem, Stability, names
-from verifier.problem.training import Training, whole
+from verifier.problem.fields import Table, at, number, one_of, whole, with_keys
+from verifier.problem.graph import Array
+from verifier.problem.model import Problem, Stability
+from verifier.problem.training import Training
 
 KEYS = ["method", "period", "horizon", "Q", "R", "samples", "steps"]
 ADMM_KEYS = ["rate", "rounds", "imitation_weight", "volume_weight", "penalty"]
@@ -92,23 +92,11 @@ def read_recipe(problem: Problem, training: Training) -> Recipe:
         )
 
 
-def _clipped(loop: Loop, training: Training) -> tuple[Array, Array]:
-    """The ends at which the controller clips each of the network's outputs."""
-    states, laws = tuple(map(variable, names(loop.states))), list(loop.controller.values())
-    clips = [law.op is Op.KINK and not law.data[2] for law in laws]
-    bare = tuple(law.args[0] if clip else law for law, clip in zip(laws, clips, strict=True))
-    if training.calls.get(states) != bare:
-        use = f"{training.network}({', '.join(names(loop.states))})" + "[i]" * (len(laws) > 1)
-        raise BadInput(f"controller: training makes the whole law; write each input as {use}, or a clip of that")
-    low, high = np.array([law.data[:2] if clip else (-np.inf, np.inf) for law, clip in zip(laws, clips, strict=True)]).T
-    return low, high
-
-
 def train_regulator(problem: Problem, training: Training, path: Path, progress: Callable[[str], None]) -> str:
     recipe, rng = read_recipe(problem, training), np.random.default_rng(training.seed)
     plant, plain, size = recipe.plant, recipe.weights is None, recipe.plant.size
     state_units, input_units = np.split(plant.units, [size])
-    low, high = (torch.tensor(end / input_units).float() for end in _clipped(problem.loop, training))
+    low, high = (torch.tensor(end / input_units).float() for end in clip_ends(problem.loop, training))
     *data, share = demonstrations(recipe.law, plant, recipe.samples, rng, progress)
     states, pushes = (torch.tensor(part).float() for part in data)
     network = perceptron(size, training.layers, len(low), training.activation, bias=plain)

@@ -53,10 +53,10 @@ def symbolic(roots: Sequence[Node], values: Mapping[str, Any]) -> Any:
     for node in walk(roots):
         args = [made[arg] for arg in node.args]
         match node.op:
-            case Op.CONSTANT | Op.BETWEEN:
-                made[node] = ca.SX(
-                    float(np.mean(np.atleast_1d(node.data if node.op is Op.CONSTANT else node.data[:2])))
-                )
+            case Op.CONSTANT:
+                made[node] = ca.SX(node.data)
+            case Op.BETWEEN:
+                made[node] = ca.SX(node.data[0] / 2 + node.data[1] / 2)
             case Op.VARIABLE:
                 made[node] = values[node.data]
             case Op.SUM:

@@ -137,12 +137,10 @@ def _largest(task: _Task, form: Array, budget: Budget) -> Spillover | None:
             stride **= 0.6
         if best is None:
             form = form * stride**2
+        elif found is None or found is best:
+            form = np.array(best.storage.P) / stride
         else:
-            form = (
-                np.array(best.storage.P) / stride
-                if found is None or found is best
-                else (form + np.array(best.storage.P)) / 2
-            )
+            form = (form + np.array(best.storage.P)) / 2
     return best
 
 
@@ -163,9 +161,8 @@ def _attempt(task: _Task, form: Array, push: float) -> tuple[Spillover | None, f
     if not task.fences.loads(found)[1]:
         return None, push
     nominal, axes = linearise(near, found.slopes.mean(axis=0)), found.domain.axes[0]
-    sizes = np.linalg.norm(nominal.effects @ found.domain.matrix.T, axis=1) * np.linalg.norm(
-        nominal.operands @ axes, axis=1
-    )
+    effects = np.linalg.norm(nominal.effects @ found.domain.matrix.T, axis=1)
+    sizes = effects * np.linalg.norm(nominal.operands @ axes, axis=1)
     chosen = lmi.channels(near, (found.slopes[1] - found.slopes[0]) * sizes, lmi.THOROUGH.channels)
     frame = matrix(np.eye(2 * size))
     related = relations(near, found.domain, found.slopes, chosen, frame)

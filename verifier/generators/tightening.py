@@ -41,9 +41,10 @@ def find_tightening(mpc: Mpc, budget: Budget) -> Search:
         "disturbance": f"{float(plan.disturbance):.3g} a step, of {below(tightening.tolerated(plan)):.3g} tolerated",
         "terminal levels": f"{design.level:g} for a plan's end, and {design.outer:g} for the terminal law",
     }
+    certificate = Tightening(design, evidence)
     if isinstance(designed.gain, Shortfall):
-        return Search((Tightening(design, evidence),), (designed.gain, *shortfalls), notes)
-    return Search((designed.gain, Tightening(design, evidence)), tuple(shortfalls), notes)
+        return Search((certificate,), (designed.gain, *shortfalls), notes)
+    return Search((designed.gain, certificate), tuple(shortfalls), notes)
 
 
 def _closed_forms(plan: Tube, designed: Designed) -> Iterator[Shortfall]:

@@ -16,7 +16,7 @@ from verifier.generators.simulation import Simulator
 from verifier.problem.conditions import TRUE, Condition, Every, Some, at_most, margin
 from verifier.problem.evaluate import evaluate
 from verifier.problem.graph import Array, variable
-from verifier.problem.model import CLOCK, Guarantee, Loop, Lyapunov, Reach, Stability, ends, names
+from verifier.problem.model import CLOCK, Guarantee, Loop, Lyapunov, Reach, Stability, ends, middles, names
 
 Disturbances = Literal["extreme", "random", "zero"]
 Pushes = Callable[[int], Array]
@@ -78,8 +78,7 @@ def some_starts(loop: Loop, guarantee: Guarantee | None, count: int, rng: np.ran
     low, high = ends((getattr(guarantee, "start", None) or loop.states) + loop.parameters)
     centre = np.zeros(len(low))
     if isinstance(guarantee, Stability):
-        middles = {r.name: r.low / 2 + r.high / 2 for r in loop.parameters}
-        centre[: len(loop.states)] = evaluate(guarantee.near, middles)
+        centre[: len(loop.states)] = evaluate(guarantee.near, middles(loop.parameters))
     centre = np.clip(centre, low, high)
     low, high = np.where(np.isinf(low), centre - 1, low), np.where(np.isinf(high), centre + 1, high)
     given = getattr(guarantee, "given", TRUE)

@@ -79,7 +79,7 @@ def with_paths(content: bytes, paths: Mapping[tuple[str, str], str]) -> bytes:
 
     def edit(match: re.Match[str]) -> str:
         if pending and not match[0].startswith("#") and tomllib.loads(f"x = {match[0]}")["x"] == pending[-1][0]:
-            return _written(pending.pop()[1])
+            return as_toml(pending.pop()[1])
         return match[0]
 
     try:  # keep the user's comments and layout, if that provably changes nothing else
@@ -104,16 +104,16 @@ def dumped(document: Table) -> str:
 
 
 def _key(key: str) -> str:
-    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _written(key)
+    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else as_toml(key)
 
 
 def _entry(key: str, value: object) -> str:
-    return f"{_key(key)} = {_written(value)}"
+    return f"{_key(key)} = {as_toml(value)}"
 
 
-def _written(value: object) -> str:
+def as_toml(value: object) -> str:
     if isinstance(value, dict):
         return f"{{ {', '.join(_entry(*item) for item in value.items())} }}"
     if isinstance(value, list):
-        return f"[{', '.join(map(_written, value))}]"
+        return f"[{', '.join(map(as_toml, value))}]"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f") if isinstance(value, str) else repr(value)

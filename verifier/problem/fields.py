@@ -82,6 +82,12 @@ def one_of(value: object, choices: Sequence[str]) -> Any:
     return word
 
 
+def whole(value: object, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        raise BadInput(f"expected a whole number from {least:,} to {most:,}, but found {shown(value)}")
+    return value
+
+
 def number(value: object, infinite: bool = False) -> float:
     """The nearest double."""
     if isinstance(value, bool) or not isinstance(value, int | float):

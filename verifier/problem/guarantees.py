@@ -9,7 +9,7 @@ from verifier.problem.conditions import TRUE, Condition, atoms, substituted
 from verifier.problem.declarations import fixed, pair
 from verifier.problem.errors import BadInput
 from verifier.problem.expressions import meaning
-from verifier.problem.fields import Table, at, one_of, shown, table, text, with_keys
+from verifier.problem.fields import Table, at, one_of, shown, text, with_keys
 from verifier.problem.graph import Node, constant, variables
 from verifier.problem.model import (
     CLOCK,
@@ -26,7 +26,7 @@ from verifier.problem.model import (
     Stability,
     names,
 )
-from verifier.problem.scope import Scope, estimate, nearest, whole_periods
+from verifier.problem.scope import Scope, estimate, nearest, typed, whole_periods
 from verifier.problem.values import condition, numbers, scalar
 
 MOST_GUARANTEES = 1000
@@ -78,7 +78,7 @@ class _Entry:
 
 def _confined(nodes: Iterable[Node], allowed: Sequence[Range], what: str) -> None:
     if others := sorted(variables(nodes) - set(names(allowed))):
-        raise BadInput(f"this depends on {shown('t' if others[0] == CLOCK else others[0])}; write it in {what} only")
+        raise BadInput(f"this depends on {typed(others[0])}; write it in {what} only")
 
 
 def _timeless(nodes: Iterable[Node], subject: str = "this") -> None:
@@ -238,5 +238,5 @@ def read_guarantees(entries: Table, loop: Loop, scope: Scope, mpc: Mpc | None = 
                 raise BadInput("this becomes a file's name; use up to 100 of A-Z, a-z, 0-9, _ and -")
             if name.lower() in map(str.lower, guarantees):
                 raise BadInput("this becomes a file's name, and differs from another only in case; rename it")
-            guarantees[name] = _guarantee(_Entry(name, table(keys), loop, scope, mpc))
+            guarantees[name] = _guarantee(_Entry(name, keys, loop, scope, mpc))
     return guarantees

@@ -40,6 +40,10 @@ def ends(ranges: Sequence[Range]) -> tuple[Array, Array]:
     return np.array([r.low for r in ranges], dtype=float), np.array([r.high for r in ranges], dtype=float)
 
 
+def middles(ranges: Sequence[Range]) -> dict[str, float]:
+    return {r.name: r.low / 2 + r.high / 2 for r in ranges}
+
+
 def point(ranges: Sequence[Range], values: Sequence[float]) -> dict[str, float]:
     """The values by name. Raises ValueError unless there is one for each range, finite and within it."""
     if not all(r.low <= value <= r.high and math.isfinite(value) for r, value in zip(ranges, values, strict=True)):

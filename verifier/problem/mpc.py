@@ -7,11 +7,10 @@ from flint import fmpq, fmpq_mat
 from verifier.problem.declarations import fixed
 from verifier.problem.errors import BadInput
 from verifier.problem.expressions import meaning
-from verifier.problem.fields import Table, at, one_of, shown, with_keys
+from verifier.problem.fields import Table, at, one_of, shown, whole, with_keys
 from verifier.problem.graph import Op, variable, variables
 from verifier.problem.model import CLOCK, Loop, Mpc, Range, Rows, names
 from verifier.problem.scope import Scope
-from verifier.problem.training import whole
 from verifier.problem.values import numbers
 
 MOST_STEPS = 200

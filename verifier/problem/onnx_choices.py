@@ -11,7 +11,6 @@ from verifier.problem.onnx_tensors import (
     Operator,
     Tensor,
     across,
-    array_of,
     binary,
     each,
     lifted,
@@ -19,6 +18,7 @@ from verifier.problem.onnx_tensors import (
     symbolic,
     unary,
 )
+from verifier.problem.values import packed
 
 NO, YES = constant(0), constant(1)
 
@@ -56,7 +56,7 @@ def _gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     axis = range(x.ndim)[axis]
     rows = np.moveaxis(lifted(x), axis, -1).reshape(-1, x.shape[axis])
     nodes = [looked_up(index, row.item) for row in rows for index in indices.flat]
-    result = array_of(nodes, x.shape[:axis] + x.shape[axis + 1 :] + indices.shape)
+    result = packed(nodes, x.shape[:axis] + x.shape[axis + 1 :] + indices.shape)
     return np.moveaxis(result, range(-indices.ndim, 0), range(axis, axis + indices.ndim))
 
 

@@ -43,7 +43,8 @@ def _values(reading: Reading) -> dict[str, Tensor]:
     """Each tensor's values, with a first axis for the points."""
     points = np.random.default_rng(0).standard_normal((len(reading.arguments), len(MAGNITUDES))) * MAGNITUDES
     roots = [node for value in reading.values.values() if symbolic(value.tensor) for node in value.tensor.flat]
-    rows = iter(evaluate(roots, {"": MAGNITUDES, **dict(zip(reading.arguments, points, strict=True))}))
+    given = dict(zip(reading.arguments, points, strict=True))
+    rows = iter(evaluate(roots, given or {"": MAGNITUDES}))  # a graph with no input still has a value at each point
     values = {}
     for name, value in reading.values.items():
         tensor, shape = value.tensor, (len(MAGNITUDES), *value.tensor.shape)

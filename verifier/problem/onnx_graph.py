@@ -19,13 +19,13 @@ from verifier.problem.onnx_operators import CASTS, OPERATORS, REAL
 from verifier.problem.onnx_tensors import (
     MOST_NUMBERS,
     Tensor,
-    array_of,
     lifted,
     limit,
     real,
     settled,
     symbolic,
 )
+from verifier.problem.values import packed
 
 OLDEST_OPSET = 6
 MOST_NODES = 10_000
@@ -87,7 +87,7 @@ def read_graph(path: Path, model: ModelProto, output: str | None) -> Reading:
                 shape = _input_shape(entry.type.tensor_type)
                 limit([len(arguments) + math.prod(shape)])
             names = [f"#argument {len(arguments) + i}" for i in range(math.prod(shape))]
-            values[entry.name] = Value(array_of([variable(name) for name in names], shape), float)
+            values[entry.name] = Value(packed([variable(name) for name in names], shape), float)
             arguments += names
 
     def fetch(name: str) -> Value:

@@ -9,7 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from verifier.problem import functions as fn
 from verifier.problem.graph import Layer, Op, constant, dense
-from verifier.problem.onnx_tensors import Tensor, array_of, each, lifted, limit, real, settled, symbolic
+from verifier.problem.onnx_tensors import Tensor, each, lifted, limit, real, settled, symbolic
+from verifier.problem.values import packed
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -24,12 +25,12 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if not symbolic(b) and math.prod(b.shape[:-2]) == 1:
         layer = Layer(real(b).reshape(b.shape[-2:]).T, np.zeros(shape[-1]))
         rows = lifted(a).reshape(-1, a.shape[-1]).tolist()
-        return array_of([node for row in rows for node in dense(layer, row)], shape)
+        return packed([node for row in rows for node in dense(layer, row)], shape)
     if not symbolic(a) and math.prod(a.shape[:-2]) == 1:
         return matmul(b.mT, a.mT).mT
     limit([*shape, a.shape[-1]])
     left, right = np.broadcast_arrays(lifted(a)[..., :, None, :], lifted(b).mT[..., None, :, :])
-    return array_of([fn.dot(list(left[i]), list(right[i])) for i in np.ndindex(shape)], shape)
+    return packed([fn.dot(list(left[i]), list(right[i])) for i in np.ndindex(shape)], shape)
 
 
 def _biased(x: Tensor, bias: Tensor) -> Tensor | None:
@@ -42,7 +43,7 @@ def _biased(x: Tensor, bias: Tensor) -> Tensor | None:
     if list(x.flat) != dense(whole.data, whole.args):
         return None
     layer = Layer(whole.data.weights, np.broadcast_to(real(bias), x.shape).ravel())
-    return array_of(dense(layer, whole.args), x.shape)
+    return packed(dense(layer, whole.args), x.shape)
 
 
 def add(a: Tensor, b: Tensor) -> Tensor:
@@ -90,7 +91,7 @@ def conv(
     pads, strides, dilations = pads or [0] * 2 * rank, strides or [1] * rank, dilations or [1] * rank
     widths = [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)]
     limit([n + before + after for n, (before, after) in zip(x.shape, widths, strict=True)])
-    padded = np.pad(lifted(x), widths, constant_values=array_of([constant(0)], ()))
+    padded = np.pad(lifted(x), widths, constant_values=packed([constant(0)], ()))
     spans = tuple(d * (k - 1) + 1 for d, k in zip(dilations, kernel, strict=True))
     windows = sliding_window_view(padded, spans, tuple(range(2, x.ndim)))
     patches = np.moveaxis(windows[tuple(slice(None, None, n) for n in (1, 1, *strides, *dilations))], 1, 1 + rank)

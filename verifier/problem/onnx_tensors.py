@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from verifier.problem.graph import Array, Node, Op, constant
+from verifier.problem.values import packed
 
 Tensor = NDArray[Any]
 Operator = Callable[..., Any]
@@ -44,15 +45,11 @@ def known(value: Any) -> Any:
     return array.tolist()
 
 
-def array_of(nodes: Sequence[Node], shape: Sequence[int]) -> Tensor:
-    return np.fromiter(nodes, dtype=object, count=len(nodes)).reshape(shape)
-
-
 def lifted(tensor: Tensor) -> Tensor:
     if symbolic(tensor):
         return tensor
     limit(tensor.shape)
-    return array_of([constant(x) for x in real(tensor).ravel().tolist()], tensor.shape)
+    return packed([constant(x) for x in real(tensor).ravel().tolist()], tensor.shape)
 
 
 def settled(tensor: Tensor) -> Tensor:
@@ -67,7 +64,7 @@ def each(function: Callable[..., Node], *tensors: Tensor) -> Tensor:
     shape = np.broadcast_shapes(*[tensor.shape for tensor in tensors])
     limit(shape)
     columns = [np.broadcast_to(lifted(tensor), shape).flat for tensor in tensors]
-    return array_of(list(map(function, *columns)), shape)
+    return packed(list(map(function, *columns)), shape)
 
 
 def unary(function: Callable[[Node], Node]) -> Operator:
@@ -84,4 +81,4 @@ def across(function: Callable[[list[Node]], Sequence[Node]], tensor: Tensor, axe
     moved = np.moveaxis(lifted(tensor), axes, last)
     outer, inner = moved.shape[: moved.ndim - len(axes)], moved.shape[moved.ndim - len(axes) :]
     nodes = [node for group in moved.reshape(-1, math.prod(inner)).tolist() for node in function(group)]
-    return np.moveaxis(array_of(nodes, outer + (inner if len(nodes) == moved.size else (1,) * len(axes))), last, axes)
+    return np.moveaxis(packed(nodes, outer + (inner if len(nodes) == moved.size else (1,) * len(axes))), last, axes)

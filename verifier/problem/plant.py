@@ -12,7 +12,7 @@ from verifier.problem.expressions import meaning
 from verifier.problem.fields import Table, at, one_of, shown, table, with_keys
 from verifier.problem.graph import Node, substitute, variable, variables
 from verifier.problem.model import CLOCK, POSITION, Loop, names
-from verifier.problem.scope import Scope
+from verifier.problem.scope import Scope, typed
 from verifier.problem.values import packed, scalar
 
 MOST_VARIABLES = 1000
@@ -122,6 +122,6 @@ def _refuse_jumps(equations: Mapping[str, Node], moving: Collection[str], fix: s
         if cause := jumps_with(node, moving):
             with at(*place, name):
                 raise BadInput(
-                    f"this jumps (by if, argmax, argmin, % or atan2) as {shown('t' if cause == CLOCK else cause)} "
+                    f"this jumps (by if, argmax, argmin, % or atan2) as {typed(cause)} "
                     f"moves, which is allowed only in discrete or sampled parts; {fix}"
                 )

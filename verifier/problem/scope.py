@@ -23,6 +23,11 @@ def spelling(name: str) -> str:
     return unicodedata.normalize("NFKC", name)
 
 
+def typed(name: str) -> str:
+    """A variable as a message shows it."""
+    return shown("t" if name == CLOCK else name)
+
+
 def estimate(node: Node) -> float | None:
     """The value in floats of a node without variables."""
     if node.op is Op.CONSTANT:

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from verifier.problem.errors import BadInput
-from verifier.problem.fields import Table, at, one_of, shown, table, text
+from verifier.problem.fields import Table, at, one_of, table, whole
 from verifier.problem.graph import Node, Op, total
 from verifier.problem.values import Nodes, packed
 from verifier.problem.vocabulary import Function, entries
@@ -35,12 +34,6 @@ class Training:
     calls: Mapping[tuple[Node, ...], tuple[Node, ...]] = field(default_factory=dict)
 
 
-def whole(value: Any, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
-        raise BadInput(f"expected a whole number from {least:,} to {most:,}, but found {shown(value)}")
-    return value
-
-
 def read_training(value: object, networks: Table, inputs: int) -> Training:
     """`inputs` is how many inputs the loop has: unless told otherwise, the network gives them all."""
     keys = table(value)
@@ -54,7 +47,7 @@ def read_training(value: object, networks: Table, inputs: int) -> Training:
             raise BadInput(f"expected the widths of 1 to {MOST_LAYERS} hidden layers, as in [10, 10]")
         layers = tuple(whole(width, 1, MOST_WIDTH) for width in widths)
     with at("activation"):
-        activation = one_of(text(keys.get("activation", "tanh")), ACTIVATIONS)
+        activation = one_of(keys.get("activation", "tanh"), ACTIVATIONS)
     with at("outputs"):
         outputs = whole(keys.get("outputs", max(inputs, 1)), 1, MOST_WIDTH)
     with at("seed"):

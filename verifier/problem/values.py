@@ -21,7 +21,7 @@ MOST_COMPARISONS = 5000
 MOST_ALTERNATIONS = 30
 
 
-def packed(nodes: Sequence[Node], shape: tuple[int, ...] = ()) -> Nodes:
+def packed(nodes: Sequence[Node], shape: Sequence[int] = ()) -> Nodes:
     return np.fromiter(nodes, dtype=object, count=len(nodes)).reshape(shape)
 
 

@@ -11,7 +11,6 @@ from verifier.checkers.trajectory import Path
 from verifier.generators import trajectories
 from verifier.generators.search import Budget
 from verifier.generators.trajectories import Trajectories
-from verifier.problem.conditions import Every
 from verifier.problem.graph import Array
 from verifier.problem.model import Guarantee, Loop, Problem, names
 from verifier.report import plots, requirements, words
@@ -23,17 +22,19 @@ MOST_CURVES = 64
 
 Runs = Mapping[tuple[str, str], Trajectories]
 """Sets of trajectories by their label and style."""
+SIMULATED = ("simulated", "simulated")
 
 
 def quantities(loop: Loop, guarantee: Guarantee | None, most: int = MOST_PLOTS) -> list[str]:
     """States, inputs and disturbances. Where there are too many, those that the guarantee reads are kept."""
     every = names(loop.states + loop.inputs + loop.disturbances)
-    return [name for name in every if name in requirements.ranked(guarantee, every)[:most]]
+    read = requirements.watched(guarantee)
+    return sorted(sorted(every, key=lambda name: name not in read)[:most], key=every.index)
 
 
 def plane(loop: Loop, guarantee: Guarantee | None) -> tuple[str, str] | None:
     """The two states that one plot should pair: the only two, or the only two that the guarantee reads."""
-    read = requirements.reads(Every(tuple(requirements.conditions(guarantee).values())))
+    read = requirements.watched(guarantee)
     pair = [name for name in names(loop.states) if name in read or len(loop.states) == 2]
     return (pair[0], pair[1]) if len(pair) == 2 else None
 
@@ -77,7 +78,7 @@ def course_plots(loop: Loop, guarantee: Guarantee | None, runs: Runs, shown: Seq
 
 def simulated(problem: Problem, guarantee: Guarantee | None, run: Trajectories) -> Iterator[Figure]:
     loop = problem.loop
-    drawn = course_plots(loop, guarantee, {("simulated", "simulated"): run}, quantities(loop, guarantee, 24))
+    drawn = course_plots(loop, guarantee, {SIMULATED: run}, quantities(loop, guarantee, 24))
     some = f" The first {MOST_CURVES} of {len(run):,} trajectories are drawn." * (len(run) > MOST_CURVES)
     yield Figure("Trajectories", "Simulated in floating point: this proves nothing." + some, drawn)
 

@@ -1,5 +1,7 @@
 """Claims and equations in mathematics, as they were parsed. It is all plain text, which wraps and prints."""
 
+# ruff: noqa: RUF001
+
 from __future__ import annotations
 
 import ast
@@ -14,8 +16,8 @@ from verifier.problem.syntax import parse
 from verifier.report.words import exact, short
 
 LONGEST, MOST_EQUATIONS = 400, 60
-_SIGNS = {"<=": "≤", ">=": "≥", "==": "=", "!=": "≠", " * ": "·", " / ": "/", " ** ": "^", "-": "−"}  # noqa: RUF001
-_WORDS = {"and": "∧", "or": "∨", "not": "¬", "pi": "π"}  # noqa: RUF001
+_SIGNS = {"<=": "≤", ">=": "≥", "==": "=", "!=": "≠", " * ": "·", " / ": "/", " ** ": "^", "-": "−"}
+_WORDS = {"and": "∧", "or": "∨", "not": "¬", "pi": "π"}
 _RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -72,12 +74,10 @@ def _parts(loop: Loop, guarantee: Guarantee, texts: Mapping[str, str]) -> Iterat
     match guarantee:
         case Stability():
             calm = ", w = 0" * bool(loop.disturbances)
-            decay = f" ∧ ‖x(t) \N{MINUS SIGN} x*‖ ≤ C·exp(\N{MINUS SIGN}{exact(guarantee.rate)}·t)" * bool(
-                guarantee.rate
-            )
+            decay = f" ∧ ‖x(t) − x*‖ ≤ C·exp(−{exact(guarantee.rate)}·t)" * bool(guarantee.rate)
             if loop.rod:
-                decay = f" ∧ ‖z(t) \N{MINUS SIGN} z*‖ ≤ overshoot·exp(\N{MINUS SIGN}{exact(guarantee.rate)}·t)"
-                decay += "·‖z(0) \N{MINUS SIGN} z*‖ in L²(0, 1)"
+                decay = f" ∧ ‖z(t) − z*‖ ≤ overshoot·exp(−{exact(guarantee.rate)}·t)"
+                decay += "·‖z(0) − z*‖ in L²(0, 1)"
             settles = f", and {texts['settles']} there" if "settles" in texts else ""
             yield f"x* is a stable rest point, x* ∈ interior R{', from ⊆ R' * bool(guarantee.start)}{settles}"
             yield f"∀ x(0) ∈ R{calm}, t ≥ 0:  {kept}{decay},  and x(t) → x*"
@@ -88,10 +88,10 @@ def _parts(loop: Loop, guarantee: Guarantee, texts: Mapping[str, str]) -> Iterat
             every, inputs = every.replace("(·)", ""), "u ∈ U ∧ " * bool(loop.inputs)
             yield f"V(x) := {texts.get('function', 'the function')}"
             if loop.timing == "discrete":
-                falls = f"V(x⁺) ≤ max({low}, (1 \N{MINUS SIGN} {rate})·V(x))"
+                falls = f"V(x⁺) ≤ max({low}, (1 − {rate})·V(x))"
                 yield f"∀ x ∈ X{every}:  V(x) ≤ {high} ⇒ {inputs}x⁺ ∈ X ∧ {falls}"
             else:
-                yield f"∀ x ∈ X{every}:  {low} ≤ V(x) ≤ {high} ⇒ D⁺V(x) < \N{MINUS SIGN}{rate}·V(x)"
+                yield f"∀ x ∈ X{every}:  {low} ≤ V(x) ≤ {high} ⇒ D⁺V(x) < −{rate}·V(x)"
                 yield f"∀ x ∈ X{every}:  V(x) ≤ {high} ⇒ {inputs}(x ∈ ∂X ⇒ dx/dt points into X)"
         case Reach():
             end = short(guarantee.horizon * (loop.period or 1.0), 12)
@@ -105,9 +105,9 @@ def _parts(loop: Loop, guarantee: Guarantee, texts: Mapping[str, str]) -> Iterat
         case Lipschitz():
             bound = "L" if guarantee.at_most is None else exact(guarantee.at_most)
             yield f"f(x) := {texts.get('function', 'the function')}"
-            yield f"∀ x, y ∈ X:  ‖f(x) \N{MINUS SIGN} f(y)‖₂ ≤ {bound}·‖x \N{MINUS SIGN} y‖₂"
+            yield f"∀ x, y ∈ X:  ‖f(x) − f(y)‖₂ ≤ {bound}·‖x − y‖₂"
         case RobustMpc() | Imitation():
-            close = f"‖u(t) \N{MINUS SIGN} mpc(x(t))‖₂ ≤ {exact(guarantee.mpc.error)}"
+            close = f"‖u(t) − mpc(x(t))‖₂ ≤ {exact(guarantee.mpc.error)}"
             noise = f"‖w(t)‖₂ ≤ {exact(guarantee.mpc.noise)}"
             if isinstance(guarantee, RobustMpc):
                 yield f"∀ feasible x(0), {close}, {noise}, t ≥ 0:  x(t) is feasible ∧ {limits}"

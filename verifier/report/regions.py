@@ -21,7 +21,7 @@ from verifier.generators.schemes import tune
 from verifier.generators.search import Budget, OutOfTime
 from verifier.problem.evaluate import Evaluator
 from verifier.problem.graph import Array
-from verifier.problem.model import Lyapunov, Range, Reach, Stability, ends, names
+from verifier.problem.model import Lyapunov, Range, Reach, Stability, ends, middles, names
 from verifier.report import plots, words
 from verifier.report.plots import HEIGHT, STRIP, WIDTH, Axis, Figure, Layer, Plot
 from verifier.report.result import Result
@@ -74,11 +74,8 @@ def planes(varying: Sequence[int]) -> list[tuple[int, ...]]:
 
 def proved_region(result: Result, name: str, budget: Budget) -> Iterator[Figure]:
     """An interval for one state, the plane for two, and above that slices through the rest point."""
-    finding, guarantee, states = (
-        result.outcomes[name].finding,
-        result.problem.guarantees[name],
-        result.problem.loop.states,
-    )
+    finding, guarantee = result.outcomes[name].finding, result.problem.guarantees[name]
+    states = result.problem.loop.states
     if not finding.regions or not (np.abs(around(finding.regions)) < 1e300).all():
         return
     if isinstance(guarantee, Reach) and finding.verdict == "proved":
@@ -94,9 +91,7 @@ def proved_region(result: Result, name: str, budget: Budget) -> Iterator[Figure]
     if start := getattr(guarantee, "start", None):
         frames["required starts"] = start
         shown += ends(start)
-
     contains = partial(in_regions, finding.regions)
-
     through = marks["rest point"] if "rest point" in marks else _some_start(contains, low, high)
     slices = [Slice(names(states), plane, through) for plane in planes(np.flatnonzero(low < high).tolist())]
     axes = [cut.axes([*_extent(cut, contains, low, high), *shown]) for cut in slices]
@@ -186,8 +181,8 @@ def _target(result: Result, name: str) -> Membership | None:
     loop, guarantee = result.problem.loop, result.problem.guarantees[name]
     if isinstance(guarantee, Lyapunov) and guarantee.rate:
         value, level = Evaluator([guarantee.function]), max(guarantee.low, 0.01 * guarantee.high)
-        middles = {r.name: r.low / 2 + r.high / 2 for r in loop.parameters}
-        return lambda rows: value(dict(zip(names(loop.states), rows.T, strict=True)) | middles)[0] <= level
+        fixed = middles(loop.parameters)
+        return lambda rows: value(dict(zip(names(loop.states), rows.T, strict=True)) | fixed)[0] <= level
     for claim in (step.claim for step in result.outcomes[name].finding.steps[::-1] if isinstance(guarantee, Stability)):
         if isinstance(claim, Traps) and claim.bounds:
             low, high = ends(claim.bounds)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +19,7 @@ TIME = "t"
 """The name of the time axis."""
 FINAL = 12
 """`finally` is a bar this many pixels wide, at the horizon."""
+FORBIDDEN = "forbidden by the limits or `always`"
 
 
 def parts(condition: Condition) -> list[Condition]:
@@ -36,10 +37,9 @@ def conditions(guarantee: Guarantee | None) -> dict[str, Condition]:
     return {key.replace("final", "finally"): value for key, value in found.items() if value not in (None, TRUE)}
 
 
-def ranked(guarantee: Guarantee | None, among: Sequence[str]) -> list[str]:
-    """These names in their order, but first those that the guarantee's conditions read."""
-    read = reads(Every(tuple(conditions(guarantee).values())))
-    return sorted(among, key=lambda name: name not in read)
+def watched(guarantee: Guarantee | None) -> set[str]:
+    """What the guarantee's own conditions read."""
+    return reads(Every(tuple(conditions(guarantee).values())))
 
 
 def _about(condition: Condition, shown: set[str]) -> Every:
@@ -87,7 +87,4 @@ def layers(loop: Loop, guarantee: Guarantee | None, x: Axis, y: Axis, timed: boo
                 Layer("`finally` asks for this", "target", plots.shifted(bar, float(x.place(end)) - FINAL / 2))
             )
     keep = _about(Every((loop.limits, own.get("always", TRUE))), shown & {CLOCK, *names(loop.states + loop.inputs)})
-    return [
-        *drawn,
-        Layer("forbidden by the limits or `always`", "forbidden", where(negate(keep)) if keep.parts else ""),
-    ]
+    return [*drawn, Layer(FORBIDDEN, "forbidden", where(negate(keep)) if keep.parts else "")]

@@ -12,6 +12,7 @@ from verifier.generators.trajectories import Trajectories
 from verifier.problem.graph import Array
 from verifier.problem.model import Guarantee, Problem, Stability, ends
 from verifier.report import plots, requirements, words
+from verifier.report.courses import MOST_CURVES, SIMULATED
 from verifier.report.plots import HEIGHT, WIDTH, Figure, Layer, Plot
 from verifier.report.result import Result
 
@@ -55,7 +56,7 @@ def simulated(problem: Problem, guarantee: Guarantee | None, run: Trajectories) 
         from verifier.generators.profiles import NORM
 
         time = plots.axis(requirements.TIME, [run.times], WIDTH, 0.02)
-        norms = np.where(run.times[:, None] <= run.breaches(), run.values[NORM], np.nan)[:, :64]
+        norms = np.where(run.times[:, None] <= run.breaches(), run.values[NORM], np.nan)[:, :MOST_CURVES]
         size = plots.axis("norm in L2", [norms, 0], HEIGHT)
         curves = Layer("", "simulated", plots.curves(time, size, run.times[:, None], norms))
         remark = "By finite differences. The profile is the first trajectory's."
@@ -74,16 +75,12 @@ def _starts(result: Result, name: str, rest: Array, rng: np.random.Generator) ->
 
 
 def envelope(result: Result, name: str, budget: Budget) -> Iterator[Figure]:
-    loop, guarantee, figures = (
-        result.problem.loop,
-        result.problem.guarantees[name],
-        result.outcomes[name].finding.figures,
-    )
+    loop, guarantee = result.problem.loop, result.problem.guarantees[name]
     if loop.rod is None or not isinstance(guarantee, Stability):
         return
     from verifier.generators.profiles import NORM, follow_rod, places
 
-    rng, size = np.random.default_rng(0), len(loop.states)
+    figures, rng, size = result.outcomes[name].finding.figures, np.random.default_rng(0), len(loop.states)
     place = figures.get("rest_point") or figures.get("rest_points")
     rest = np.array([np.mean(value) for value in place.values()]) if place else np.zeros(size)
     middle = np.mean(ends(loop.parameters), axis=0)
@@ -97,14 +94,12 @@ def envelope(result: Result, name: str, budget: Budget) -> Iterator[Figure]:
     points = np.hstack([states, np.tile(middle, (len(states), 1))])
     run = follow_rod(loop, points, None, guarantee, tails, rest, budget)
     shares = np.log10(np.maximum(run.values[NORM] / run.values[NORM][0], 1e-6))
-    time, layers, heights = plots.axis(requirements.TIME, [run.times], WIDTH, 0.02), [], [shares]
+    time, heights = plots.axis(requirements.TIME, [run.times], WIDTH, 0.02), {SIMULATED: shares}
     if proved := "overshoot" in figures:
-        heights.append(np.log10(figures["overshoot"]) - guarantee.rate * run.times[:, None] / np.log(10))
-    share = plots.axis("log10 of distance / first distance", heights, HEIGHT)
-    for (label, style), curve in zip(
-        (("simulated", "simulated"), ("proved envelope", "envelope")), heights, strict=False
-    ):
-        layers.append(Layer(label, style, plots.curves(time, share, run.times[:, None], curve)))
+        fall = guarantee.rate * run.times[:, None] / np.log(10)
+        heights["proved envelope", "envelope"] = np.log10(figures["overshoot"]) - fall
+    share = plots.axis("log10 of distance / first distance", heights.values(), HEIGHT)
+    layers = [Layer(*look, plots.curves(time, share, run.times[:, None], curve)) for look, curve in heights.items()]
     remark = "Simulated by finite differences, from profiles with neglected modes too, whose first modes are "
     remark += "in the proved region. Only the envelope is proved." if proved else "near rest. This proves nothing."
     caption = "The distance in L2 from the steady profile."

@@ -18,7 +18,6 @@ from verifier.checkers.sweep import Sweep
 from verifier.generators import trajectories
 from verifier.generators.schemes import effort
 from verifier.generators.search import Budget, OutOfTime
-from verifier.problem.conditions import TRUE
 from verifier.problem.graph import Array
 from verifier.problem.model import CLOCK, Loop, Reach, ends, names
 from verifier.report import courses, plots, requirements, words
@@ -51,9 +50,8 @@ class Bounds:
 def follow(loop: Loop, guarantee: Reach, tube: Tube, budget: Budget) -> Bounds | None:
     """Follows as many proved cells as is quick, the outermost first."""
     codes = np.frombuffer(tube.cells, np.uint8)
-    places, low, high = cover(
-        tube.splits, *ends(guarantee.start + loop.parameters), np.where(codes, 0, np.inf)
-    ).marked()
+    starts = cover(tube.splits, *ends(guarantee.start + loop.parameters), np.where(codes, 0, np.inf))
+    places, low, high = starts.marked()
     schemes, counts = np.unique(codes[places], return_counts=True)
     rows: list[tuple[Array, Array, Array]] = []
     followed, cut, width = 0, True, len(loop.states)
@@ -67,10 +65,8 @@ def follow(loop: Loop, guarantee: Reach, tube: Tube, budget: Budget) -> Bounds |
 
     with suppress(OutOfTime):
         for code in schemes[np.argsort(-counts)][:MOST_SCHEMES]:
-            course, own = (
-                Course(loop, guarantee, tube.schemes[code - 1], tube.division),
-                np.flatnonzero(codes[places] == code),
-            )
+            course = Course(loop, guarantee, tube.schemes[code - 1], tube.division)
+            own = np.flatnonzero(codes[places] == code)
             affordable = min(WORK / (effort(course.flow) * max(course.periods, 1)), MOST_CELLS)
             outermost = np.ravel([low[own].argmin(axis=0), high[own].argmax(axis=0)], order="F")
             order = dict.fromkeys([*outermost, *np.random.default_rng(0).permutation(len(own))[:MOST_CELLS]])
@@ -78,8 +74,10 @@ def follow(loop: Loop, guarantee: Reach, tube: Tube, budget: Budget) -> Bounds |
             followed += len(chosen)
             course.follow(low[chosen], high[chosen], partial(watch, budget))
         cut = False
-    periods, lows, highs = map(np.concatenate, zip(*rows, strict=True)) if rows else ([], [], [])
-    return Bounds(np.array(periods), np.array(lows), np.array(highs), followed, len(places), cut) if rows else None
+    if not rows:
+        return None
+    periods, lows, highs = map(np.concatenate, zip(*rows, strict=True))
+    return Bounds(periods, lows, highs, followed, len(places), cut)
 
 
 def tube(result: Result, name: str, budget: Budget) -> Iterator[Figure]:
@@ -88,73 +86,64 @@ def tube(result: Result, name: str, budget: Budget) -> Iterator[Figure]:
     if not isinstance(guarantee, Reach) or not saved:
         return
     certificate = msgspec.json.decode(saved[0], type=Tube | Sweep)
-    if isinstance(certificate, Sweep):
-        yield from _without_tube(loop, guarantee, budget)
-        return
-    if not (bounds := follow(loop, guarantee, certificate, budget.share(0.8))):
-        return
-    end, rng = trajectories.horizon(loop, guarantee) or 0.0, np.random.default_rng(0)
-    length = end / certificate.division if loop.timing == "continuous" else loop.period or 1.0
-    periods, low, high = bounds.hull()
-    runs = {}
-    if len(starts := trajectories.some_starts(loop, guarantee, 8, rng)):
-        pushes = trajectories.pushes(loop, "extreme", len(starts), rng)
-        duration = (periods[-1] + 1) * length if guarantee.eventually else end
-        run = trajectories.follow(loop, starts, min(duration, end), pushes, guarantee, budget=budget)
-        runs["simulated", "simulated"] = run.obliged()
+    end = trajectories.horizon(loop, guarantee) or 0.0
+    if isinstance(certificate, Sweep):  # it merges its boxes across instants, so they make no tube over time
+        if runs := _simulated(loop, guarantee, 24, end, budget):
+            drawn = courses.course_plots(loop, guarantee, runs, courses.quantities(loop, guarantee))
+            remark = "The proof follows every choice of a loop that jumps, and is not drawn. The curves prove nothing."
+            yield Figure("Simulated trajectories", remark, drawn)
+    elif bounds := follow(loop, guarantee, certificate, budget.share(0.8)):
+        length = end / certificate.division if loop.timing == "continuous" else loop.period or 1.0
+        duration = min((bounds.periods.max() + 1) * length, end) if guarantee.eventually else end
+        yield _figure(loop, guarantee, bounds, length, _simulated(loop, guarantee, 8, duration, budget))
+
+
+def _simulated(loop: Loop, guarantee: Reach, count: int, duration: float, budget: Budget) -> courses.Runs:
+    rng = np.random.default_rng(0)
+    if not len(starts := trajectories.some_starts(loop, guarantee, count, rng)):
+        return {}
+    pushes = trajectories.pushes(loop, "extreme", len(starts), rng)
+    return {courses.SIMULATED: trajectories.follow(loop, starts, duration, pushes, guarantee, budget=budget).obliged()}
+
+
+def _figure(loop: Loop, guarantee: Reach, bounds: Bounds, length: float, runs: courses.Runs) -> Figure:
+    """Each state over time, then the plane of two. A period takes `length` units of time."""
+    (periods, low, high), end = bounds.hull(), trajectories.horizon(loop, guarantee) or 0.0
     # A discrete model claims nothing between samples, so its bounds are bars at the instants.
-    early, late = (periods - 0.3, periods + 0.3) if loop.timing == "discrete" else (periods, periods + 1)
-    time, column = (
-        plots.axis(requirements.TIME, [0.0, end], WIDTH, 0.02),
-        {n: 1 + i for i, n in enumerate(names(loop.states))},
-    )
+    spans = length * np.array((periods - 0.3, periods + 0.3) if loop.timing == "discrete" else (periods, periods + 1))
+    time = plots.axis(requirements.TIME, [0.0, end], WIDTH, 0.02)
+    column = {state: 1 + i for i, state in enumerate(names(loop.states))}
 
     def scale(state: str, pixels: int) -> plots.Axis:
         seen = [courses.worth_seeing(run, state) for run in runs.values()]
         values = np.concatenate([low[:, column[state]], high[:, column[state]], *seen])
         return plots.axis(state, [values, requirements.edges(loop, guarantee, state, values, end)], pixels)
 
-    def plot(x: plots.Axis, y: plots.Axis, timed: bool, *sides: Array) -> Plot:
+    def plot(x: plots.Axis, y: plots.Axis, *sides: Array) -> Plot:
+        required = requirements.layers(loop, guarantee, x, y, x is time, end)
         proved = Layer("proved tube", "tube", plots.boxes(x, y, *sides))
-        return Plot(
-            x, y, [*requirements.layers(loop, guarantee, x, y, timed, end), proved, *courses.lines(x, y, runs, timed)]
-        )
+        return Plot(x, y, [*required, proved, *courses.lines(x, y, runs, x is time)])
 
-    drawn = [
-        plot(
-            time, scale(state, LOW), True, early * length, late * length, low[:, column[state]], high[:, column[state]]
-        )
-        for state in courses.quantities(loop, guarantee)
-        if state in column
-    ]
+    shown = [state for state in courses.quantities(loop, guarantee) if state in column]
+    drawn = [plot(time, scale(state, LOW), *spans, low[:, column[state]], high[:, column[state]]) for state in shown]
     reads = [requirements.reads(part) - {CLOCK} for part in requirements.parts(guarantee.always)]
-    if guarantee.always != TRUE and not all(len(read) == 1 and read <= column.keys() for read in reads):
-        y = plots.axis("room", [0.0, *(-side[side > -words.AMPLE] for side in (low[:, 0], high[:, 0]))], LOW)
-        layers = [
-            Layer(
-                "forbidden by the limits or `always`", "forbidden", plots.boxes(time, y, -np.inf, np.inf, -np.inf, 0)
-            ),
-            Layer("proved tube", "tube", plots.boxes(time, y, early * length, late * length, -high[:, 0], -low[:, 0])),
-        ]
-        drawn.insert(0, Plot(time, y, layers, "The least room that the limits and `always` leave."))
+    if not all(len(read) == 1 and read <= column.keys() for read in reads):
+        drawn.insert(0, _room(time, spans, -high[:, 0], -low[:, 0]))
     if pair := courses.plane(loop, guarantee):
         lows, highs = (bounds.low, bounds.high) if len(bounds.low) <= MOST_BOXES else (low, high)
         sides = [side[:, column[state]] for state in pair for side in (lows, highs)]
-        drawn.append(plot(scale(pair[0], WIDTH), scale(pair[1], HEIGHT), False, *sides))
-    yield Figure("Tube", _remark(bounds, len(column) - sum(p.x is time and p.y.name in column for p in drawn)), drawn)
+        drawn.append(plot(scale(pair[0], WIDTH), scale(pair[1], HEIGHT), *sides))
+    return Figure("Tube", _remark(bounds, len(column) - len(shown)), drawn)
 
 
-def _without_tube(loop: Loop, guarantee: Reach, budget: Budget) -> Iterator[Figure]:
-    """A sweep merges its boxes across instants, so they make no tube over time."""
-    rng = np.random.default_rng(0)
-    if len(starts := trajectories.some_starts(loop, guarantee, 24, rng)):
-        pushes, end = trajectories.pushes(loop, "extreme", len(starts), rng), trajectories.horizon(loop, guarantee)
-        run = trajectories.follow(loop, starts, end, pushes, guarantee, budget=budget).obliged()
-        drawn = courses.course_plots(
-            loop, guarantee, {("simulated", "simulated"): run}, courses.quantities(loop, guarantee)
-        )
-        remark = "The proof follows every choice of a loop that jumps, and is not drawn. The curves prove nothing."
-        yield Figure("Simulated trajectories", remark, drawn)
+def _room(time: plots.Axis, spans: Array, least: Array, most: Array) -> Plot:
+    """For an `always` that no single state's plot can show."""
+    y = plots.axis("room", [0.0, *(side[side < words.AMPLE] for side in (least, most))], LOW)
+    layers = [
+        Layer(requirements.FORBIDDEN, "forbidden", plots.boxes(time, y, -np.inf, np.inf, -np.inf, 0)),
+        Layer("proved tube", "tube", plots.boxes(time, y, spans[0], spans[1], least, most)),
+    ]
+    return Plot(time, y, layers, "The least room that the limits and `always` leave.")
 
 
 def _remark(bounds: Bounds, hidden: int) -> str:

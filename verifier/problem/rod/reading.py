@@ -7,11 +7,11 @@ from verifier.problem.errors import BadInput
 from verifier.problem.expressions import meaning
 from verifier.problem.fields import Table, at, shown, with_keys
 from verifier.problem.graph import Node, Op, variable, variables, walk
-from verifier.problem.model import CLOCK, POSITION, Loop, Rod, names
+from verifier.problem.model import POSITION, Loop, Rod, names
 from verifier.problem.rod.modes import coefficients, enclosed, frequency, is_uniform, mode, unit_gain
 from verifier.problem.rod.sensors import estimator
 from verifier.problem.rod.series import precise
-from verifier.problem.scope import Scope
+from verifier.problem.scope import Scope, typed
 from verifier.problem.values import scalar
 
 MOST_MODES = 32
@@ -75,9 +75,7 @@ def _coefficient(keys: Table, key: str, loop: Loop, scope: Scope) -> Node:
     with at(key):
         node = scalar(meaning(keys[key], scope))
         if others := sorted(variables([node]) - {POSITION, *names(loop.parameters)}):
-            raise BadInput(
-                f"this depends on {shown('t' if others[0] == CLOCK else others[0])}; use x and parameters only"
-            )
+            raise BadInput(f"this depends on {typed(others[0])}; use x and parameters only")
         if len(parts := walk([node])) > MOST_TERMS or any(part.op in (Op.LAYER, Op.ERF, Op.SOFTPLUS) for part in parts):
             raise BadInput(f"a coefficient is a formula of up to {MOST_TERMS} terms, with no network; simplify it")
         return node

@@ -130,9 +130,8 @@ def shoot(rod: Rod, s: arb) -> Shot:
     for cell in cells:
         rise, bend = cell.r * cell.width, (cell.q + s) * -cell.width
         piece, flux = arb_poly([f]), arb_poly([w])
-        for _ in range(
-            ORDER // 2 + 1 if cell.width > 2.0**-20 else 2
-        ):  # any polynomials that start at (f, w) are sound
+        rounds = ORDER // 2 + 1 if cell.width > 2.0**-20 else 2
+        for _ in range(rounds):  # any polynomials that start at (f, w) are sound
             piece = (_middle(rise) * flux).truncate(ORDER).integral() + f
             flux = (_middle(bend) * piece).truncate(ORDER).integral() + w
         r, q = cell.r_range, cell.q_range + s
