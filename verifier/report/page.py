@@ -27,7 +27,11 @@ def _coded(text: str) -> Markup:
 
 
 class _Cache(jinja2.FileSystemBytecodeCache):
-    """Compiling the templates takes longer than many a proof. A cache that cannot be written costs only that time."""
+    """Compiling the templates takes longer than many a proof. A cache that cannot be used costs only that time."""
+
+    def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with suppress(OSError):
+            super().load_bytecode(bucket)
 
     def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
         with suppress(OSError):
