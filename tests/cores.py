@@ -1,14 +1,13 @@
 """Small stability problems, their checked cores, and a simulation that shares nothing with the proofs."""
 
-import tempfile
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
 import scipy.linalg
 
+from tests.loops import stated
 from verifier.checkers import registry
 from verifier.checkers.claims import Certificate
 from verifier.generators import lirpa
@@ -20,7 +19,6 @@ from verifier.problem.conditions import Every, margin
 from verifier.problem.evaluate import Evaluator, evaluate
 from verifier.problem.graph import Layer, dense, variable, weighted_sum
 from verifier.problem.model import Loop, Range, Stability, names
-from verifier.problem.reader import read_problem
 
 ACTIVATIONS = {
     "tanh": fn.tanh,
@@ -41,19 +39,10 @@ def own_intervals(monkeypatch):
 
 
 def problem(plant, guarantee="", tables="", limits="[-1, 1]", near=None):
-    """`plant` maps each state to its next value, or to its derivative if its name ends in a prime."""
-    states = [name.rstrip("'") for name in plant]
-    lines = [tables, "[states]", *(f"{name} = {limits}" for name in states)]
-    for table, flowing in ("next", False), ("derivative", True):
-        equations = [f'{name.rstrip(chr(39))} = "{text}"' for name, text in plant.items() if ("'" in name) == flowing]
-        lines += [f"[plant.{table}]", *equations] if equations else []
-    point = ", ".join(f"{name} = {value}" for name, value in zip(states, near or [0] * len(states), strict=True))
-    lines += ["[guarantees.main]", 'kind = "stability"', f"near = {{ {point} }}", guarantee]
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "problem.toml"
-        path.write_text("\n".join(lines))
-        read = read_problem(path)
-    return read.loop, read.guarantees["main"]
+    """The loop and the `stability` guarantee of `source`, near the origin by default."""
+    places = zip(plant, near or [0] * len(plant), strict=True)
+    point = ", ".join(f"{name.rstrip(chr(39))} = {value}" for name, value in places)
+    return stated(plant, f'kind = "stability"; near = {{ {point} }}; {guarantee}', tables, limits)
 
 
 def random_loop(seed, size, widths, activation, timing, biased=True):

@@ -6,24 +6,18 @@ import pytest
 
 import verifier
 from tests.cores import own_intervals  # noqa: F401
+from tests.loops import read, source
 
 FREE, UNIT = "[-inf, inf]", "[-1, 1]"
 
 
 @pytest.fixture
-def audit(tmp_path):
+def audit():
     def run(kind, plant, keys, limits=FREE, tables="", time_limit=60):
         """`plant` is like "x = next value; y' = derivative"; `keys` and `tables` are TOML with ';' between lines."""
-        equations = [[side.strip() for side in line.split("=", 1)] for line in plant.split(";")]
-        lines = ["[states]", *(f"{name.rstrip(chr(39))} = {limits}" for name, _ in equations), *tables.split(";")]
-        for table, flowing in ("next", False), ("derivative", True):
-            own = [f'{name.rstrip(chr(39))} = "{text}"' for name, text in equations if name.endswith("'") == flowing]
-            lines += [f"[plant.{table}]", *own] if own else []
-        path = tmp_path / "problem.toml"
-        path.write_text("\n".join([*lines, "[guarantees.main]", f'kind = "{kind}"', *keys.split(";")]))
-        return verifier.audit_problem(verifier.read_problem(path), time_limit=time_limit).as_dict()["guarantees"][
-            "main"
-        ]
+        equations = dict(map(str.strip, line.split("=", 1)) for line in plant.split(";"))
+        text = source(equations, f'kind = "{kind}"; {keys}', tables, limits).replace(";", "\n")
+        return verifier.audit_problem(read(text), time_limit=time_limit).as_dict()["guarantees"]["main"]
 
     return run
 

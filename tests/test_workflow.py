@@ -10,11 +10,10 @@ import numpy as np
 import pytest
 from hypothesis import find, given
 from hypothesis import strategies as st
-from typer.testing import CliRunner
 
 import verifier
+from tests.test_cli import run
 from verifier import testing
-from verifier.cli import app
 from verifier.problem.evaluate import evaluate
 from verifier.problem.network import read_network
 from verifier.report.schemas import schemas
@@ -42,10 +41,6 @@ levels = [0.01, {level}]
 rate = 0.1
 """
 SECOND = '[guarantees.soon]\nkind = "reach"\nhorizon = 3\nfrom = { x = 1, y = 1 }\nfinally = "x < 0.3"\n'
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,9 @@ import math
 import numpy as np
 import pytest
 
-from tests import oracle
 from tests.bounds.trials import METHODS, X, Y, plain_cells, points, random_graph
 from verifier.bounds.kernel import enclose
+from verifier.generators import oracle
 from verifier.problem import functions as fn
 from verifier.problem.conditions import (
     TRUE,

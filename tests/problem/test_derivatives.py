@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from flint import arb, arb_series
 
-from tests import oracle
 from tests.bounds.trials import X, Y, random_graph
 from verifier.bounds.kernel import enclose
 from verifier.bounds.partition import Method, Partition, slack
+from verifier.generators import oracle
 from verifier.problem import functions as fn
 from verifier.problem.conditions import Some, at_most, within
 from verifier.problem.derivatives import ONE, Motion, along, jacobian

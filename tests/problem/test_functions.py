@@ -5,8 +5,8 @@ import itertools
 import pytest
 from flint import arb
 
-from tests import oracle
 from tests.bounds.trials import X, Y
+from verifier.generators import oracle
 from verifier.problem import functions as fn
 from verifier.problem.graph import constant
 

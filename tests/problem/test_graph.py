@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from flint import arb
 
-from tests import oracle
 from tests.bounds.trials import X, Y, Z, number, random_graph
+from verifier.generators import oracle
 from verifier.problem import functions as fn
 from verifier.problem.graph import (
     Layer,
