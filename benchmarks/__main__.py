@@ -1,16 +1,35 @@
-"""`python -m benchmarks [NAME ...]` runs the named benchmarks, or all. It exits with 1 if one misses a target."""
+"""Runs the named sections, or all. Each prints Markdown. The exit code is 1 if a target is missed.
 
-import importlib
+PEER_PYTHON and IMMRAX_PYTHON name the Pythons of the peers; see `benchmarks.peers`.
+"""
+
+import argparse
+import re
 import sys
+import time
 
-NAMES = ("lyapunov", "lipschitz", "stability", "reach", "families", "pde", "mpc")
+from benchmarks.sections import SECTIONS, measure, warm_up
 
-chosen = sys.argv[1:] or NAMES
-if unknown := set(chosen) - set(NAMES):
-    sys.exit(f"no benchmark is named {', '.join(sorted(unknown))}; choose from {', '.join(NAMES)}")
-missed = []
-for name in chosen:
-    print(f"\n## {name}\n", flush=True)
-    missed += importlib.import_module(f"benchmarks.{name}").main() or []
-if missed:
-    sys.exit("\nMissed:\n" + "\n".join(f"- {line}" for line in missed))
+
+def main() -> int:
+    listing = "\n".join(f"  {name:10} {about}" for name, about in SECTIONS.items())
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", None, __doc__, f"sections:\n{listing}", formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("sections", nargs="*", metavar="SECTION", default=SECTIONS)
+    parser.add_argument("--only", type=re.compile, default="", metavar="REGEX", help="the rows whose names match")
+    arguments, failed = parser.parse_args(), False
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"no section is named {', '.join(sorted(unknown))}; choose from {', '.join(SECTIONS)}")
+    warm_up()
+    for name in arguments.sections:
+        print(f"\n## {name}", flush=True)
+        start, missed = time.perf_counter(), measure(name, arguments.only)
+        print(f"\nThis took {time.perf_counter() - start:.0f} s. Missed targets:{'' if missed else ' none.'}")
+        print("".join(f"\n- {line}" for line in missed), flush=True)
+        failed |= bool(missed)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

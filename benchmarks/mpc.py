@@ -2,15 +2,14 @@
 
 import re
 import shutil
-import sys
 import tempfile
 import tomllib
 from math import prod
 from pathlib import Path
 
-from benchmarks.runs import audit, header, row, timed, wrong
+from benchmarks.runs import ROOT, VERIFIER, Only, audit, header, row, timed, wrong
 
-MODELS = Path(__file__).resolve().parents[1] / "models"
+MODELS = ROOT / "models"
 LEAST_SHARES = {
     "double_integrator": {"imitation": 0.0, "stability": 0.0},
     "drone": {"imitation": 0.0, "stability": 0.4},
@@ -19,14 +18,15 @@ LEAST_SHARES = {
 PUBLISHED_SOLVES = 6_417_883
 
 
-def main():
+def main(only: Only) -> list[str]:
     missed = []
     header("model", "verdict", "imitation", "stability", "MPC solves", "training, s", "audit, s", "peak MB")
-    for name, least in LEAST_SHARES.items():
+    for name in filter(only.search, LEAST_SHARES):
+        least = LEAST_SHARES[name]
         with tempfile.TemporaryDirectory() as folder:
             problem = Path(shutil.copy(MODELS / name / "problem.toml", folder))
             volume = prod(high - low for low, high in tomllib.loads(problem.read_text())["states"].values())
-            training = timed(sys.executable, "-m", "verifier", "train", problem)
+            training = timed(*VERIFIER, "train", problem)
             run = audit(problem)
         found = run.result["guarantees"]
         shares = {key: found[key].get("region_volume", 0.0) / volume for key in least}
@@ -43,6 +43,6 @@ def main():
             missed += ["the reactor takes over a 50th of the published solves"] * (50 * solves > PUBLISHED_SOLVES)
             missed += ["the reactor takes over half an hour"] * (training.wall + run.wall > 1800)
             missed += ["the reactor takes over 4 GB"] * (peak > 4096)
-    for name in ("drone", "reactor"):
+    for name in filter(only.search, ("drone", "reactor")):
         missed += wrong(f"{name}/paper.toml", audit(MODELS / name / "paper.toml"), "unproved")
     return missed

@@ -1,12 +1,7 @@
-"""The rod's scenarios: each controller's time per step, its imitation error, and its proved and simulated volumes.
+"""The rod's scenarios: each controller's time per step, its imitation error, and its proved and simulated volumes."""
 
-python -m benchmarks.pde [--no-audit] [NAME ...]
-"""
-
-import argparse
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +9,14 @@ import onnx
 from onnx.numpy_helper import to_array
 
 import verifier
+from benchmarks.runs import ROOT, Only, header, row, shown
 from verifier.design.expert import demonstrations
 from verifier.design.regulator import read_recipe
 from verifier.generators.simulation import Simulator
 from verifier.problem.graph import Array
 from verifier.problem.model import Loop, Problem, ends
 
-FOLDER = Path(__file__).parents[1] / "models" / "heat"
+FOLDER = ROOT / "models" / "heat"
 SCENARIOS = ("fast", "slow", "three_modes", "slow_plain", "three_modes_plain", "varying")
 TARGETS = {
     ("fast", "ellipsoid"): (30, 0),
@@ -68,23 +64,24 @@ def simulated_basin(loop: Loop) -> float:
     return float(arrived / STARTS * (high - low).prod())
 
 
-def _volumes(name: str, problem: Problem, basin: float) -> list[str]:
-    start, missed = time.process_time(), []
+def _volumes(name: str, problem: Problem, basin: float) -> tuple[dict[str, str], list[str]]:
+    """What each guarantee proves, and the targets that are missed."""
+    texts, missed = {}, []
     for key, outcome in verifier.audit_problem(problem).outcomes.items():
         figures, verdict = outcome.finding.figures, outcome.finding.verdict
         volume, overshoot = figures.get("region_volume", 0.0), figures.get("overshoot", np.inf)
-        print(f"  {key}: {verdict}, volume {volume:.5g} ({volume / basin:.1%} of the basin), overshoot {overshoot:.4g}")
+        texts[key] = f"{verdict}, volume {shown(volume)} ({volume / basin:.1%}), overshoot {shown(overshoot)}"
         least, share = TARGETS.get((name, key), (0, 0))
         if verdict != "proved" or volume < max(least, share * basin):
             missed.append(f"{name}.{key} is {verdict} with the volume {volume:.5g}, of {max(least, share * basin):.5g}")
-    print(f"  audit: {time.process_time() - start:.0f} s of processor time", flush=True)
-    return missed
+    return texts, missed
 
 
-def main(scenarios: Sequence[str] = SCENARIOS, audit: bool = True) -> list[str]:
-    """Returns the targets that are missed. An audit takes about a minute of one core."""
+def main(only: Only) -> list[str]:
     missed = []
-    for name in scenarios:
+    print("\nTimes are the processor's. The error is the root mean square, with the largest in brackets.")
+    header("scenario", "MPC, ms", "network, ms", "error", "simulated basin", "ellipsoid", "main", "audit, s")
+    for name in filter(only.search, SCENARIOS):
         problem = verifier.read_problem(FOLDER / f"{name}.toml")
         assert problem.training is not None
         recipe = read_recipe(problem, problem.training)
@@ -92,19 +89,9 @@ def main(scenarios: Sequence[str] = SCENARIOS, audit: bool = True) -> list[str]:
         units, limit = recipe.plant.units[:-1], float(recipe.plant.units[-1])
         law, basin = network(FOLDER / f"{name}.onnx", limit), simulated_basin(problem.loop)
         misses = np.abs([law(state) for state in states * units] - pushes[:, 0] * limit)
-        print(
-            f"{name}: MPC {milliseconds(recipe.law, states):.3f} ms a step, "
-            f"network {milliseconds(law, np.tile(states * units, (20, 1))):.4f} ms; simulated basin {basin:.5g}; "
-            f"imitation error {np.sqrt(np.mean(misses**2)):.2f} (root mean square), {misses.max():.1f} at most",
-            flush=True,
-        )
-        missed += _volumes(name, problem, basin) if audit else []
+        steps = milliseconds(recipe.law, states), milliseconds(law, np.tile(states * units, (20, 1)))
+        error, start = f"{np.sqrt(np.mean(misses**2)):.2f} ({misses.max():.1f})", time.process_time()
+        texts, short = _volumes(name, problem, basin)
+        row(name, *steps, error, basin, texts.get("ellipsoid"), texts.get("main"), time.process_time() - start)
+        missed += short
     return missed
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--no-audit", action="store_true")
-    parser.add_argument("names", nargs="*", default=SCENARIOS)
-    arguments = parser.parse_args()
-    sys.exit("\n".join(main(arguments.names, not arguments.no_audit)) or 0)

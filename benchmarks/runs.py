@@ -2,14 +2,26 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared"
+VERIFIER = (sys.executable, "-m", "verifier")
+VERDICTS = (0, 3, 4, 5)
+"""The exit codes that come with a result."""
+LONGEST = 1800.0
+
+Only = re.Pattern[str]
+"""Which rows to measure: those with a match in their name."""
 
 
 @dataclass(frozen=True)
@@ -21,69 +33,84 @@ class Run:
     megabytes: float
 
     @property
-    def result(self):
+    def result(self) -> Any:
         return json.loads(self.output)
 
     @property
-    def main(self):
+    def answer(self) -> Any:
+        """The JSON on the last line."""
+        return json.loads(self.output.splitlines()[-1])
+
+    @property
+    def main(self) -> Any:
         return self.result["guarantees"]["main"]
 
     @property
-    def seconds(self):
+    def seconds(self) -> float:
         return sum(self.result["seconds"].values())
 
-
-def timed(*command):
-    start = time.perf_counter()
-    with subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-    ) as child:
-        output = child.stdout.read()
-        peak = os.wait4(child.pid, 0)[2].ru_maxrss
-    return Run(output, time.perf_counter() - start, peak / (2**20 if sys.platform == "darwin" else 2**10))
+    @property
+    def cells(self) -> int | None:
+        count = self.main["notes"].get("cells")
+        return int(count.replace(",", "")) if count else None
 
 
-def audit(problem, *options, repeats=1):
-    """The run of median time."""
+def timed(*command: object, limit: float = LONGEST, environment: Mapping[str, str] | None = None) -> Run:
+    """Raises TimeoutError after `limit` seconds, and ChildProcessError if the command fails.
+
+    Linux counts this process's peak memory into a child's, so measure from a process that has stayed small.
+    """
+    arguments, variables = list(map(str, command)), {**os.environ, **(environment or {})}
+    with tempfile.TemporaryFile("w+") as errors:
+        start = time.perf_counter()
+        with subprocess.Popen(
+            arguments, stdout=subprocess.PIPE, stderr=errors, text=True, cwd=ROOT, env=variables
+        ) as child:
+            timer = threading.Timer(limit, child.kill)
+            timer.daemon = True
+            timer.start()
+            output, (_, status, usage) = child.stdout.read(), os.wait4(child.pid, 0)
+            timer.cancel()
+        wall = time.perf_counter() - start
+        if wall >= limit:
+            raise TimeoutError(f"{' '.join(arguments)} took over {limit:g} s")
+        if os.waitstatus_to_exitcode(status) not in VERDICTS:
+            errors.seek(0)
+            raise ChildProcessError(f"{' '.join(arguments)} failed:\n{errors.read()}")
+    return Run(output, wall, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+
+
+def audit(problem: Path, *options: object, repeats: int = 1, out: Path | None = None) -> Run:
+    """The run of median time. The bundle is kept if `out` gives it a place."""
     with tempfile.TemporaryDirectory() as folder:
-        command = (
-            sys.executable,
-            "-m",
-            "verifier",
-            "audit",
-            problem,
-            "--json",
-            "--out",
-            Path(folder) / "bundle",
-            *options,
-        )
+        command = (*VERIFIER, "audit", problem, "--json", "--out", out or Path(folder) / "bundle", *options)
         return sorted((timed(*command) for _ in range(repeats)), key=lambda run: run.seconds)[repeats // 2]
 
 
-def cases(pattern):
+def cases(pattern: str, only: Only) -> list[tuple[str, Path, str]]:
     """Each shared case's name, path and right verdict."""
     paths = sorted(SHARED.glob(f"cases/{pattern}.toml"))
     if not paths:
-        print("Skipped: the cases in ../shared are not part of this repository.")
-    return [(path.stem, path, path.read_text().splitlines()[0].removeprefix("# expect: ")) for path in paths]
+        print(f"Skipped {pattern}: the cases in ../shared are not part of this repository.", file=sys.stderr)
+    wanted = (path for path in paths if only.search(path.stem))
+    return [(path.stem, path, path.read_text().splitlines()[0].removeprefix("# expect: ")) for path in wanted]
 
 
-def wrong(name, run, expected):
+def wrong(name: str, run: Run, expected: str) -> list[str]:
     return [f"{name} is {run.result['verdict']}, not {expected}"] * (run.result["verdict"] != expected)
 
 
-def header(*titles):
+def header(*titles: str) -> None:
+    print()
     row(*titles)
     row(*["---"] * len(titles))
 
 
-def row(*cells):
-    shown = (
-        f"{cell:,.0f}"
-        if isinstance(cell, float) and cell >= 1000
-        else f"{cell:.3g}"
-        if isinstance(cell, float)
-        else str(cell)
-        for cell in cells
-    )
-    print(f"| {' | '.join(shown)} |", flush=True)
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(shown, cells))} |", flush=True)
+
+
+def shown(cell: object) -> str:
+    if isinstance(cell, int | float):
+        return f"{cell:,.0f}" if cell >= 999.5 else f"{cell:.3g}"
+    return "" if cell is None else str(cell)

@@ -1,6 +1,6 @@
 """Proved regions, beside the volume of the basin that simulation finds."""
 
-from benchmarks.runs import audit, cases, header, row, wrong
+from benchmarks.runs import Only, audit, cases, header, row, wrong
 
 BASINS = {
     "stability_pendulum": 28.7,
@@ -14,10 +14,10 @@ BASINS = {
 }
 
 
-def main():
+def main(only: Only) -> list[str]:
     missed = []
     header("case", "verdict", "volume", "of the basin", "seconds", "whole command", "MB")
-    for name, path, expected in cases("stability_*"):
+    for name, path, expected in cases("stability_*", only):
         run = audit(path)
         missed += wrong(name, run, expected) + [f"{name} takes {run.megabytes:.0f} MB"] * (run.megabytes > 2000)
         volume = share = ""
