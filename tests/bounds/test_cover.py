@@ -66,3 +66,9 @@ def test_a_cell_without_a_number_is_not_marked():
 def test_what_is_no_tree_of_a_finite_box_is_refused(splits, low, high, count):
     with pytest.raises(ValueError, match=r"tree|box"):
         cover(splits, np.array([low], float), np.array([high], float), np.zeros(count))
+
+
+@pytest.mark.parametrize("top", [-1, np.inf])
+def test_one_empty_or_infinite_side_is_enough_for_a_refusal(top):
+    with pytest.raises(ValueError, match="box"):
+        cover(b"\0", np.zeros(2), np.array([1.0, top]), np.zeros(1))

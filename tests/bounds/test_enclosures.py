@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+from tests.bounds.test_adjoint import ACTIVATIONS
 from tests.bounds.trials import (
     BINARY,
     LANDMARKS,
@@ -50,17 +51,18 @@ class Batch:
     """The `first` cell, and `more` that `cells` makes from the seed."""
 
     method: tuple[int, int]
+    backward: bool
     first: tuple
     cells: object
     more: int
     seed: int
 
 
-def batches(dimensions, *kinds, most=128):
+def batches(dimensions, *kinds, most=128, backward=(False,)):
     def of(cells):
         first = st.tuples(*[st.tuples(ENDS[cells], ENDS[cells]).map(sorted)] * dimensions)
         more = st.sampled_from([0, *range(most - 8, most)])
-        return st.builds(Batch, st.sampled_from(METHODS), first, st.just(cells), more, SEEDS)
+        return st.builds(Batch, st.sampled_from(METHODS), st.sampled_from(backward), first, st.just(cells), more, SEEDS)
 
     return st.one_of(*map(of, kinds))
 
@@ -69,8 +71,8 @@ def compared(roots, batch, repeats=1, room=40):
     first = np.array(batch.first).T[:, None]
     rng = np.random.default_rng([batch.seed, *first.ravel().view(np.uint64)])
     low, high = np.concatenate([first, batch.cells(rng, batch.more, len(batch.first))], 1) if batch.more else first
-    known = compare(rng, roots, low, high, [batch.method], 2, repeats, room)
-    graph = (*(root.key for root in roots), batch.method, repeats, room)
+    known = compare(rng, roots, low, high, [batch.method], 2, repeats, room, batch.backward)
+    graph = (*(root.key for root in roots), batch.method, batch.backward, repeats, room)
     return {hash((graph, *low[i], *high[i])): "bounded" if known[i] else "unknown" for i in known}
 
 
@@ -117,7 +119,7 @@ def graph(steps):
 def network(hidden, outputs, style, seed, with_slope):
     nodes = [X, Y, Z]
     for depth, (width, activation) in enumerate(hidden):
-        nodes = [UNARY[activation](node) for node in layer(nodes, width, style, seed + depth)]
+        nodes = [ACTIVATIONS[activation](node) for node in layer(nodes, width, style, seed + depth)]
     roots = layer(nodes, outputs, style, seed + len(hidden))
     return roots + (along(roots[:1], {"x": constant(1)}) if with_slope else [])
 
@@ -131,15 +133,18 @@ def repeated(case):
 OPERATIONS = st.sampled_from([*TAME_UNARY, *TAME_BINARY, *TAME_BINARY]) | st.sampled_from(list(TAME_BINARY))
 STEPS = st.tuples(OPERATIONS | st.tuples(st.integers(1, 6), SEEDS), *[st.integers(0, 5)] * 3)
 GRAPHS = st.lists(STEPS, min_size=3, max_size=24)
-ACTIVATIONS = st.sampled_from(["relu", "tanh", "sigmoid", "leaky", "clip", "softplus"])
 
 
 def networks(widths, depth):
-    hidden = st.lists(st.tuples(widths, ACTIVATIONS), min_size=1, max_size=depth)
+    hidden = st.lists(
+        st.tuples(widths, st.sampled_from(["relu", "tanh"]) | st.sampled_from(list(ACTIVATIONS))),
+        min_size=1,
+        max_size=depth,
+    )
     return hidden, st.integers(1, 3), st.just("normal") | STYLES, SEEDS, st.sampled_from([False, False, True])
 
 
-EITHER = partial(batches, 3, plain_cells, awkward_cells)
+EITHER = partial(batches, 3, plain_cells, awkward_cells, backward=(True, False))
 SINGLE = {
     "one operand": (of_one, UNARY, (1, awkward_cells), 200),
     "an operand with terms, symbols and a radius": (of_a_rich_value, UNARY, (2, plain_cells), 60),
@@ -149,15 +154,15 @@ TRIALS = {
     name: trial(build, size, st.sampled_from(list(table)), batches(*cells))
     for name, (build, table, cells, size) in SINGLE.items()
 } | {
-    "sums and layers": trial(sums, 40, STYLES, SEEDS, EITHER()),
-    "graphs": trial(graph, 120, GRAPHS, EITHER(most=64)),
+    "sums and layers": trial(sums, 40, STYLES, SEEDS, EITHER(backward=(False,))),
+    "graphs": trial(graph, 120, GRAPHS, EITHER(most=64, backward=(False,))),
     "small networks": trial(network, 80, *networks(st.integers(1, 10), 3), EITHER(most=64)),
     "wide networks": trial(network, 16, *networks(st.integers(11, 70), 2), EITHER(most=16)),
     "repeats": Trial(
         st.tuples(
             GRAPHS.map(graph) | st.builds(network, *networks(st.integers(2, 8), 2)),
             st.sampled_from([0, 2, 3, 5, 12]),
-            batches(3, plain_cells, most=16),
+            batches(3, plain_cells, most=16, backward=(True, False)),
         ),
         repeated,
         40,

@@ -51,7 +51,9 @@ def test_an_ellipsoid_has_its_value_reach_and_volume():
     assert ellipsoids.common_volume(form, (0, -2), (0, 2)) == 0
 
 
-@pytest.mark.parametrize("form", [[[1, 1], [1, 1]], [[1, 0], [0.1, 1]], [[-1]], [[math.inf]], [[1, 0]]])
+@pytest.mark.parametrize(
+    "form", [[[1, 1], [1, 1]], [[1, 0, 0], [0.1, 1, 0], [0, 0, 1]], [[-1]], [[1, 0], [0, math.inf]], [[1, 0]]]
+)
 def test_only_a_positive_definite_matrix_makes_an_ellipsoid(form):
     with pytest.raises(ValueError, match="matrix is not"):
         ellipsoids.squares(form)

@@ -99,7 +99,7 @@ def test_a_box_without_variables_is_one_point():
 
 def test_an_empty_box_is_refused():
     with pytest.raises(ValueError, match="empty"):
-        obligation(at_most(X, 0), [Range("x", 1.0, 0.0)])
+        obligation(at_most(X, 0), [Range("x", 1.0, 0.0), Range("y", 0.0, 1.0)])
 
 
 def top(condition, method, copies=1):

@@ -54,7 +54,7 @@ def harmless():
 
 def hunt(trees, wanted, record, chosen):
     """Gives the tests that fail with no mutant."""
-    switches = Switches(trees, [mutant for mutant in wanted if not mutant.compiled])
+    switches = Switches(trees, wanted)
     plugin, output = Hunt(switches, record, chosen.patience), StringIO()
     if plugin.alive:
         switches.install()

@@ -10,7 +10,7 @@ KINDS = ("refusal", "step", "premise", "covers", "condition", "all", "part", "st
 KINDS_OF_BOUNDS = ("all", "rounding")
 """The others are about the logic of a checker."""
 
-EXACT = {"ULP": "0.0", "TINY": "0.0", "LOOSE": "1.0"}
+EXACT = {"ULP": "0.0", "TINY": "0.0", "LOOSE": "1.0", "ERROR": "0.0"}
 RELAXED, TIGHTENED = {ast.Lt: ast.LtE, ast.Gt: ast.GtE}, {ast.LtE: ast.Lt, ast.GtE: ast.Gt}
 ENDS = {"low": "high", "high": "low", "least": "most", "most": "least"}
 EXTREMES = {"max": "min", "maximum": "minimum", "fmax": "fmin"}
@@ -167,7 +167,7 @@ def visit(node, place):
 def mutants(path):
     """The file's tree, and its mutants. A mutant is `compiled` if numba, or the import itself, runs its code."""
     tree, found, seen = ast.parse(path.read_text()), [], Counter()
-    numba = any(isinstance(node, ast.alias) and node.name in ("Lanes", "njit") for node in ast.walk(tree))
+    numba = any(isinstance(node, ast.alias) and node.name in ("Lanes", "Rows", "njit") for node in ast.walk(tree))
     for place, kind, node, new in visit(tree, Place()):
         if path.parent.name != "bounds" or kind in KINDS_OF_BOUNDS:
             seen[name := f"{'.'.join(place.names)}: {ast.unparse(node)} -> {new}"] += 1

@@ -1,4 +1,4 @@
-"""Mutants of code that numba compiles. Each is written into a copy of the project, and compiled afresh."""
+"""Mutants that no switch has killed, in code that numba compiles. Each is compiled afresh, in a copy of the project."""
 
 import re
 import shutil
