@@ -27,6 +27,7 @@ from verifier.problem.errors import BadInput
 from verifier.problem.model import Guarantee, Loop, Problem, Reach
 from verifier.problem.reader import read_bundled
 from verifier.remote import Cluster, working
+from verifier.report.matching import match, source_digest
 from verifier.report.result import Outcome, Result
 from verifier.version import __version__
 
@@ -135,7 +136,10 @@ def check_bundle(
         result = Result(saved, outcomes, {"generate": 0.0, "check": time.monotonic() - start})
     if RESULT in bundle.files and not result.agrees_with(bundle.files[RESULT]):
         return replace(result, stale=VIEWS)
-    return replace(result, stale=tuple(name for name in VIEWS if name not in bundle.files))
+    report = match(result, bundle, _versions()) if REPORT in bundle.files else "none"
+    if report == "facts":
+        notice(f"{folder / REPORT} has the checked verdicts, figures and premises; its wording cannot be compared.")
+    return replace(result, stale=(RESULT,) * (RESULT not in bundle.files) + (REPORT,) * (report == "none"))
 
 
 def save_bundle(result: Result, folder: str | PathLike[str]) -> Path:
@@ -228,6 +232,6 @@ def _versions() -> Mapping[str, str]:
     import numpy
 
     libraries = {"numpy": numpy, "numba": numba, "python-flint": flint, "msgspec": msgspec}
-    return {"verifier": __version__, "python": platform.python_version()} | {
+    return {"verifier": __version__, "source": source_digest(), "python": platform.python_version()} | {
         name: library.__version__ for name, library in libraries.items()
     }

@@ -52,7 +52,7 @@ def _filled(template: str, **values: object) -> str:
     return environment.get_template(template).render(drawing=drawing, formulas=formulas, words=words, **values)
 
 
-def render(result: Result, files: Mapping[str, bytes], versions: Mapping[str, str]) -> str:
+def render(result: Result, files: Mapping[str, bytes], versions: Mapping[str, str], pictures: bool = True) -> str:
     """`files` has the bundle's problem, networks and certificates, by path."""
     return _filled(
         "report.html",
@@ -61,7 +61,7 @@ def render(result: Result, files: Mapping[str, bytes], versions: Mapping[str, st
         source=files.get(PROBLEM, b"").decode("utf-8-sig", "replace"),
         hashes={path: digest(content) for path, content in files.items()},
         versions=versions,
-        figures={name: views.figures(result, name) for name in result.outcomes},
+        figures={name: views.figures(result, name) if pictures else [] for name in result.outcomes},
     )
 
 

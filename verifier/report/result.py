@@ -110,7 +110,7 @@ class Result:
     def agrees_with(self, saved: bytes) -> bool:
         """Whether a saved JSON result says what this one does, but for times, margins and the search's remarks."""
         try:
-            return _alike(_essence(self.as_dict()), _essence(json.loads(saved)))
+            return alike(_essence(self.as_dict()), _essence(json.loads(saved)))
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             return False
 
@@ -174,12 +174,12 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _alike(ours: Any, theirs: Any) -> bool:
+def alike(ours: Any, theirs: Any) -> bool:
     """Equal, but for the last digits, which may differ between processors."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
-        return ours.keys() == theirs.keys() and all(_alike(ours[key], theirs[key]) for key in ours)
+        return ours.keys() == theirs.keys() and all(alike(ours[key], theirs[key]) for key in ours)
     if isinstance(ours, list) and isinstance(theirs, list):
-        return len(ours) == len(theirs) and all(map(_alike, ours, theirs))
+        return len(ours) == len(theirs) and all(map(alike, ours, theirs))
     if isinstance(ours, float) and isinstance(theirs, int | float):
         return math.isclose(ours, theirs, rel_tol=1e-6, abs_tol=1e-12)
     return bool(ours == theirs)
