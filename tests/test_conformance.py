@@ -22,8 +22,11 @@ from verifier.checkers.claims import Rejected, identity
 from verifier.checkers.journeys import Patch
 from verifier.checkers.reach import Tube
 from verifier.guarantee import judge
+from verifier.guarantee.bundle import Bundle, Manifest
 from verifier.guarantee.saving import write_bundle
 from verifier.guarantee.verdict import conclude
+from verifier.report.matching import match
+from verifier.report.page import render
 
 MOST_CHANGES = 160
 """Of one certificate. Raise it to 10_000 to change every field in every way."""
@@ -168,6 +171,8 @@ def test_a_bundle_gives_the_same_finding_again(name, true, tmp_path):
     assert (before.verdict, before.figures, before.open_premises) == (after.verdict, after.figures, after.open_premises)
     for text in saved(name, true).values():
         assert msgspec.json.encode(judge._decode(text)) == text
+    views = {"result.json": result.as_json().encode(), "report.html": render(result, result.files, {}, False).encode()}
+    assert match(again, Bundle(Manifest(1, {}, {}, {}), views), {}) == "whole"
 
 
 @each_example
