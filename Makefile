@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test mutants trials portable schemas certificates benchmark setup
+.PHONY: demo test mutants trials portable bare schemas certificates benchmark setup
 
 demo: $(READY)
 	$(BIN)/verifier audit models/pendulum/problem.toml --out pendulum.audit
@@ -47,6 +47,14 @@ trials: $(READY)
 portable: $(READY)
 	cache=$$(mktemp -d); NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR=$$cache $(BIN)/pytest tests/test_certificates.py; \
 		code=$$?; rm -r $$cache; exit $$code
+
+# The saved bundles, checked by the command in a new environment that has no solver. Exit code 4 is `unproved`.
+bare:
+	set -e; env=$$(mktemp -d); trap 'rm -r $$env' EXIT; $(PYTHON) -m venv $$env; \
+	$$env/bin/pip install --quiet numba python-flint onnx 'ml_dtypes<0.7' networkx msgspec typer jinja2; \
+	for bundle in certificates/*/; do \
+		$$env/bin/python -m verifier check $$bundle || test $$? = 4 -a -z "$${bundle##*_paper/}"; \
+	done
 
 setup: $(READY)
 

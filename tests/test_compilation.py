@@ -21,7 +21,7 @@ def test_the_compiled_kernel_gives_the_same_bits(order):
         roots = network(rng, tanh, [4, 5, 3], nodes=random_graph(rng, 20, 3))
         sets, backward = boxes(*cells(rng, 3, 3), order), rng.random() < 0.5
         ours, theirs = (
-            run(lower("xyz", roots, roots, backward), sets, 16, 5, 2)
+            run(lower("xyz", roots, roots, backward, squares=True), sets, 16, 5, 2)
             for run, lower in [(kernel.run, tape.lower), (uncompiled.kernel.run, uncompiled.tape.lower)]
         )
         np.testing.assert_array_equal(ours[1:3], theirs[1:3])

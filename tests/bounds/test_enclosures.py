@@ -52,6 +52,7 @@ class Batch:
 
     method: tuple[int, int]
     backward: bool
+    squares: bool
     first: tuple
     cells: object
     more: int
@@ -62,7 +63,16 @@ def batches(dimensions, *kinds, most=128, backward=(False,)):
     def of(cells):
         first = st.tuples(*[st.tuples(ENDS[cells], ENDS[cells]).map(sorted)] * dimensions)
         more = st.sampled_from([0, *range(most - 8, most)])
-        return st.builds(Batch, st.sampled_from(METHODS), st.sampled_from(backward), first, st.just(cells), more, SEEDS)
+        return st.builds(
+            Batch,
+            st.sampled_from(METHODS),
+            st.sampled_from(backward),
+            st.booleans(),
+            first,
+            st.just(cells),
+            more,
+            SEEDS,
+        )
 
     return st.one_of(*map(of, kinds))
 
@@ -71,8 +81,9 @@ def compared(roots, batch, repeats=1, room=40):
     first = np.array(batch.first).T[:, None]
     rng = np.random.default_rng([batch.seed, *first.ravel().view(np.uint64)])
     low, high = np.concatenate([first, batch.cells(rng, batch.more, len(batch.first))], 1) if batch.more else first
-    known = compare(rng, roots, low, high, [batch.method], 2, repeats, room, batch.backward)
-    graph = (*(root.key for root in roots), batch.method, batch.backward, repeats, room)
+    lowering = {"backward": batch.backward, "squares": batch.squares and batch.method[0] == 2}
+    known = compare(rng, roots, low, high, [batch.method], 2, repeats, room, **lowering)
+    graph = (*(root.key for root in roots), batch.method, *lowering.values(), repeats, room)
     return {hash((graph, *low[i], *high[i])): "bounded" if known[i] else "unknown" for i in known}
 
 

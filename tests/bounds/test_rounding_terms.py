@@ -239,6 +239,23 @@ def test_the_band_of_tanh_holds_its_end_when_large_terms_cancel():
             assert_holds(rows, [1, -1], arb(0))
 
 
+def assert_top_holds(centre, size, symbols=()):
+    """Of centre + size (x - (2 x x - 1)), which is largest at x = 1/4, and the symbols."""
+    data = np.array([[[0, -1e9, 1e9, 0, 0, centre, size, -size, *symbols]]])
+    [rows] = uncompiled.stages([X], Sets(data, 1, 2), squares=True)[1]
+    assert_settled(rows)
+    top = polynomial(rows, [1, fmpq(1, 4), fmpq(-7, 8), *[1] * len(symbols)]) + exact(rows[RADIUS])
+    assert top <= exact(rows[HIGH])
+
+
+def test_a_completed_square_holds_the_peak():
+    for size in np.random.default_rng(0).uniform(1, 2, 20):
+        assert_top_holds(-1.125 * size, size)
+    for quarters in range(20):
+        assert_top_holds(-(72 + quarters / 4) * TINY, 64 * TINY)
+    assert_top_holds(0, 2.0**-10, [1, *[2.0**-53] * 200])
+
+
 def test_the_ends_of_a_ball_are_rounded_outward():
     with oracle.precisely():
         for third in arb(1) / 3, arb(-1) / 3:

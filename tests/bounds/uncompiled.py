@@ -29,7 +29,7 @@ def _run(*arguments):
 kernel.load, kernel._interpreter = lambda: None, lambda: _run
 
 
-def stages(roots, sets, room=0):
+def stages(roots, sets, room=0, squares=False):
     """The rows of one cell's values: the inputs as loaded, the roots as computed, and the roots as carried on."""
     found, carry, inputs = [], interpreter.carry, sets.data.shape[1]
 
@@ -44,5 +44,5 @@ def stages(roots, sets, room=0):
         return rows
 
     with patch.object(interpreter, "carry", watched):
-        kernel.run(tape.lower("xyz"[:inputs], roots, backward=True), sets, room=room)
+        kernel.run(tape.lower("xyz"[:inputs], roots, roots, backward=True, squares=squares), sets, room=room)
     return found

@@ -52,7 +52,7 @@ def _with_remarks(result: Result, saved: bytes | None) -> Result | None:
         for name, outcome in result.outcomes.items():
             entry = whole["guarantees"][name]
             shortfalls = tuple(
-                Shortfall(*(str(it[key]) for key in ("premise", "reason", "advice")), _float(it["margin"]))
+                Shortfall(str(it["premise"]), str(it["reason"]), str(it["advice"]), _float(it["margin"]))
                 for it in entry["shortfalls"]
             )
             outcomes[name] = replace(outcome, shortfalls=shortfalls, notes=dict(entry["notes"]))
