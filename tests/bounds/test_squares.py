@@ -7,8 +7,9 @@ from scipy.optimize import lsq_linear
 from tests.bounds.trials import X, Y, Z, awkward_cells, compare, plain_cells, random_graph
 from verifier.bounds import kernel
 from verifier.bounds.tape import lower
+from verifier.bounds.values import HIGH, LOW, TERMS
 from verifier.problem import functions as fn
-from verifier.problem.graph import total, variable, weighted_sum
+from verifier.problem.graph import Node, Op, total, variable, weighted_sum
 
 SECOND_ORDER = [(2, 0), (2, 64)]
 
@@ -62,3 +63,11 @@ def test_a_cell_does_not_depend_on_its_neighbours():
     node, low = 2 + 0.3 * x - y - fn.relu(x) * fn.relu(x + y) + fn.absolute(y), rng.normal(size=(32, 2))
     alone = [tops(node, low[i : i + 1], low[i : i + 1] + 0.7)[0] for i in range(32)]
     assert alone == tops(node, low, low + 0.7).tolist()
+
+
+def test_rows_that_a_slot_held_before_are_not_taken_for_terms():
+    """The rows of x = e2 + (2 e1 e1 - 1) / 1000 end within the quadratic part, and x + 1 takes the cosine's slot."""
+    data = np.zeros((1, 2, TERMS + 5))
+    data[0, :, LOW], data[0, :, HIGH], data[0, :, TERMS + 1], data[0, 0, TERMS + 2] = -9, 9, 1, 0.001
+    tape = lower("xy", watched=[Node(Op.HULL, (fn.cos(Y),)), X + 1], squares=True)
+    assert kernel.run(tape, kernel.Sets(data, 2, 2)).high[0, 1] >= 2.001

@@ -6,7 +6,7 @@ a Lyapunov function. The quadratic is held in a symmetric matrix: entry (i, j) m
 
 from verifier.bounds.lanes import Lanes, Rows, fma, inlined, kernel, larger, smaller, some, splat, where
 from verifier.bounds.rounding import LOOSE, TINY, ULP
-from verifier.bounds.values import CENTRE, HIGH, RADIUS, TERMS, Basis, magnitude, size
+from verifier.bounds.values import CENTRE, HIGH, RADIUS, TERMS, Basis, magnitude, size, term
 
 SWEEPS = 2
 
@@ -16,9 +16,9 @@ def _unpack(matrix: Rows, x: Rows, n: int) -> None:
     row, constant = TERMS + n, x[CENTRE]
     for i in range(n):
         for j in range(i, n):
-            matrix[i * (n + 1) + j] = matrix[j * (n + 1) + i] = x[row + j - i]
-        matrix[i * (n + 2)], matrix[i * (n + 1) + n] = 2.0 * x[row], x[TERMS + i]
-        row, constant = row + n - i, constant - x[row]
+            matrix[i * (n + 1) + j] = matrix[j * (n + 1) + i] = term(x, row + j - i)
+        matrix[i * (n + 2)], matrix[i * (n + 1) + n] = 2.0 * term(x, row), x[TERMS + i]
+        row, constant = row + n - i, constant - term(x, row)
     matrix[n * (n + 2)] = constant
 
 
