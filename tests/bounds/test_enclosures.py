@@ -77,13 +77,13 @@ def batches(dimensions, *kinds, most=128, backward=(False,)):
     return st.one_of(*map(of, kinds))
 
 
-def compared(roots, batch, repeats=1, room=40):
+def compared(roots, batch, repeats=1, room=40, calls=1):
     first = np.array(batch.first).T[:, None]
     rng = np.random.default_rng([batch.seed, *first.ravel().view(np.uint64)])
     low, high = np.concatenate([first, batch.cells(rng, batch.more, len(batch.first))], 1) if batch.more else first
     lowering = {"backward": batch.backward, "squares": batch.squares and batch.method[0] == 2}
-    known = compare(rng, roots, low, high, [batch.method], 2, repeats, room, **lowering)
-    graph = (*(root.key for root in roots), batch.method, *lowering.values(), repeats, room)
+    known = compare(rng, roots, low, high, [batch.method], 2, repeats, room, calls, **lowering)
+    graph = (*(root.key for root in roots), batch.method, *lowering.values(), repeats, room, calls)
     return {hash((graph, *low[i], *high[i])): "bounded" if known[i] else "unknown" for i in known}
 
 
@@ -141,6 +141,11 @@ def repeated(case):
     return compared(plant, batch, 4, room)
 
 
+def resumed(case):
+    roots, room, batch = case
+    return compared(roots, batch, 1, room, calls=2)
+
+
 OPERATIONS = st.sampled_from([*TAME_UNARY, *TAME_BINARY, *TAME_BINARY]) | st.sampled_from(list(TAME_BINARY))
 STEPS = st.tuples(OPERATIONS | st.tuples(st.integers(1, 6), SEEDS), *[st.integers(0, 5)] * 3)
 GRAPHS = st.lists(STEPS, min_size=3, max_size=24)
@@ -169,6 +174,9 @@ TRIALS = {
     "graphs": trial(graph, 120, GRAPHS, EITHER(most=64, backward=(False,))),
     "small networks": trial(network, 80, *networks(st.integers(1, 10), 3), EITHER(most=64)),
     "wide networks": trial(network, 16, *networks(st.integers(11, 70), 2), EITHER(most=16)),
+    "sets from an earlier call": Trial(
+        st.tuples(GRAPHS.map(graph), st.sampled_from([0, 3, 12]), batches(3, plain_cells, most=32)), resumed, 60
+    ),
     "repeats": Trial(
         st.tuples(
             GRAPHS.map(graph) | st.builds(network, *networks(st.integers(2, 8), 2)),

@@ -163,21 +163,24 @@ def escapes(rng, start, sets, cell, point, values):
     return False
 
 
-def compare(rng, roots, low, high, methods=METHODS, samples=3, repeats=1, room=40, **lowering):
+def compare(rng, roots, low, high, methods=METHODS, samples=3, repeats=1, room=40, calls=1, **lowering):
     """Asserts that intervals and polynomials hold the true values.
 
+    Each of `calls` to the kernel has `repeats` runs, and starts from the sets of the call before.
     Gives, for each cell with a point that Arb could decide, whether all of its enclosures are known.
     """
     names = "xyz"[: low.shape[1]]
     tape, runs, decided = lower(names, roots, roots, **lowering), [], set()
     for order, symbols in methods:
-        start = kernel.boxes(low, high, order)
-        runs.append((start, kernel.run(tape, start, symbols, room if symbols else 0, repeats)))
+        sets = start = kernel.boxes(low, high, order)
+        for _ in range(calls):
+            sets = (outcome := kernel.run(tape, sets, symbols, room if symbols else 0, repeats)).sets
+        runs.append((start, outcome))
     for cell in range(len(low)):
         for point in points(rng, low[cell], high[cell], samples):
             values, history, side = point, [], rng.integers(2)
             try:
-                for _ in range(repeats):
+                for _ in range(calls * repeats):
                     values = oracle.evaluate(roots, dict(zip(names, values, strict=True)), lambda _, s=side: s)
                     history.append(values)
             except oracle.Undecided:
@@ -186,7 +189,9 @@ def compare(rng, roots, low, high, methods=METHODS, samples=3, repeats=1, room=4
             for start, (sets, bottom, top, _) in runs:
                 place = (start.order, low[cell].tolist(), high[cell].tolist(), point)
                 for i in range(len(roots)):
-                    assert not any(oracle.contradicts(v[i], bottom[cell, i], top[cell, i]) for v in history), place
+                    assert not any(
+                        oracle.contradicts(v[i], bottom[cell, i], top[cell, i]) for v in history[-repeats:]
+                    ), place
                     assert not oracle.contradicts(values[i], sets.low[cell, i], sets.high[cell, i]), place
                 assert not escapes(rng, start, sets, cell, point, values), place
     known = np.isfinite([outcome.high for _, outcome in runs]).all(axis=(0, 2))
