@@ -84,6 +84,17 @@ EXAMPLES = {
         {"region_volume": (0, 2)},
         ((1.0,), (-1.0,), (3.0,)),
     ),
+    "funnel": Example(
+        source(
+            {"x": "?*(x + y)", "y": "0.1*y", **{name: f"0.1*{name}" for name in "abc"}},
+            'kind = "stability"; near = {x = 0, y = 0, a = 0, b = 0, c = 0}',
+            limits="[-1, 1]",
+        ),
+        0.625,
+        1.1,
+        {"region_volume": (30, 30.72)},
+        ((0.81, 0.8, 0, 0, 0), (0, 0, 1.001, 0, 0)),
+    ),
     "core": Example(
         source({"x'": "x + u"}, STABLE + 'method = "lmi"', held("-?*tanh(x)", 0.1)),
         2,

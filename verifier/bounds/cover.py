@@ -86,15 +86,15 @@ def _gather(axis: Any, first: Any, low: Array, high: Array, value: Array) -> Non
 
 @partial(Compiled, signature=f"f8[::1]({_TREE}, f8[:, ::1], f8[:, ::1])")
 def _worst(axis: Any, first: Any, low: Array, high: Array, value: Array, box_low: Array, box_high: Array) -> Array:
-    results = np.empty(len(box_low))
+    results, pending = np.empty(len(box_low)), np.empty(len(axis), np.int64)
     for box in range(len(box_low)):
         worst = -np.inf
         for i in range(low.shape[1]):
             if not low[0, i] <= box_low[box, i] <= box_high[box, i] <= high[0, i]:
                 worst = np.inf
-        pending = [0]
-        while pending:
-            node = pending.pop()
+        pending[0], count = 0, 1
+        while count:
+            node, count = pending[count - 1], count - 1
             if value[node] <= worst:
                 continue
             if axis[node] < 0:
@@ -104,8 +104,8 @@ def _worst(axis: Any, first: Any, low: Array, high: Array, value: Array, box_low
             middle = high[half, i]
             on_face = box_low[box, i] == middle == box_high[box, i]  # then either half covers it
             if box_high[box, i] > middle or (on_face and value[half + 1] < value[half]):
-                pending.append(half + 1)
+                pending[count], count = half + 1, count + 1
             if box_low[box, i] < middle or (on_face and value[half + 1] >= value[half]):
-                pending.append(half)
+                pending[count], count = half, count + 1
         results[box] = worst
     return results

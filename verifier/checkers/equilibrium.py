@@ -103,8 +103,10 @@ def exclusion(
     return Some((*moving, inside(own))), box
 
 
-def _verdicts(loop: Loop, guarantee: Stability, rest: Array, found: RestPoint) -> list[Theorem]:
-    """That `settles` holds at the rest point, and a refutation if the rest point breaks a part of the guarantee."""
+def conclusions(loop: Loop, guarantee: Stability, certificate: Equilibrium) -> tuple[Theorem, ...]:
+    """Once its box is known to hold the rest point: that `settles` holds there, or a part of the guarantee fails."""
+    rest = rest_box(loop, certificate.low, certificate.high)
+    found = RestPoint(rest_subject(loop, guarantee), certificate.low, certificate.high, tuple(names(loop.states)))
     demands = [("`settles`", guarantee.settles), ("`always`", guarantee.always)]
     demands += [(f"the limit {atom.text}", atom) for atom in atoms(loop.limits)]
     conditions = [fully_defined(guarantee.settles), *(negate(condition) for _, condition in demands)]
@@ -114,7 +116,7 @@ def _verdicts(loop: Loop, guarantee: Stability, rest: Array, found: RestPoint) -
         reason = f"{found.describe()}, where {demands[failures.index(True)][0]} does not hold"
         broken = ("settles",) * bool(failures[0]) + ("core",) * any(failures[1:]) + ("region",)
         theorems.append(Theorem(Refutation(identity(loop, guarantee), reason, broken, {"state": found.point()})))
-    return theorems
+    return Theorem(found), *theorems
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: Equilibrium) -> tuple[Theorem, ...]:
@@ -132,5 +134,4 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Equilibrium) -> tuple[T
         require((rest[0] <= low).all() and (high <= rest[1]).all(), "the box is not shown to hold a rest point")
         alone = slack(*exclusion(loop, guarantee, rest, steps, room), isolation.partition)
         require(alone >= 0, "another rest point may be as near to `near`")
-    found = RestPoint(rest_subject(loop, guarantee), certificate.low, certificate.high, tuple(names(loop.states)))
-    return (Theorem(found), *_verdicts(loop, guarantee, rest, found))
+    return conclusions(loop, guarantee, certificate)

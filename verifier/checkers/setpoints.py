@@ -160,8 +160,8 @@ def _established(theorems: Iterable[Theorem]) -> list[Claim]:
     return claims
 
 
-def _part(loop: Loop, guarantee: Stability, part: Part) -> tuple[core.Piece, core.Core]:
-    """The core in y, and in x with a box that holds the rest point for all these parameters."""
+def _core(loop: Loop, guarantee: Stability, part: Part) -> core.Core:
+    """The core in y that the part shows."""
     own = shifted(loop, guarantee, part.slopes)
     last = lmi.check(*own, part.core) if isinstance(part.core, lmi.Lmi) else cone.check(*own, part.core)
     claims = _established([*equilibrium.check(*own, part.rest), *sector.check(*own, part.sectors), *last])
@@ -170,6 +170,11 @@ def _part(loop: Loop, guarantee: Stability, part: Part) -> tuple[core.Piece, cor
     require(inner in claims and inner.implies(core.needs_core(*own).claim), "one of its parts has no core")
     settles = guarantee.settles == TRUE or core.settled(*own) in claims
     require(settles, "`settles` is not shown on one of its parts")
+    return inner
+
+
+def _placed(loop: Loop, part: Part, inner: core.Core) -> tuple[core.Piece, core.Core]:
+    """The core in y as a piece, and in x with a box that holds the rest point for all these parameters."""
     rest = [Range(*side) for side in zip(names(loop.states), inner.low, inner.high, strict=True)]
     low, high = (
         tuple(end.tolist()) for end in ends(_moved(loop, rest, core.offsets(part.slopes, names(loop.parameters))))
@@ -178,14 +183,24 @@ def _part(loop: Loop, guarantee: Stability, part: Part) -> tuple[core.Piece, cor
     return core.Piece(least, most, part.slopes, inner.low, inner.high, part.core.P), replace(inner, low=low, high=high)
 
 
-def check(loop: Loop, guarantee: Guarantee, certificate: Setpoints) -> tuple[Theorem, ...]:
-    guarantee, states = core.stability(loop, guarantee), tuple(names(loop.states))
-    require(loop.parameters and not loop.rod, "it is about a loop with unknown parameters, and no [pde]")
+def _parts(loop: Loop, certificate: Setpoints) -> list[tuple[Loop, Part]]:
     _, least, most = cover(certificate.splits, *ends(loop.parameters), np.zeros(len(certificate.parts))).marked()
-    found = [
-        _part(narrowed(loop, *box), guarantee, part) for *box, part in zip(least, most, certificate.parts, strict=True)
-    ]
-    pieces, cores = zip(*found, strict=True)
+    return [(narrowed(loop, *box), part) for *box, part in zip(least, most, certificate.parts, strict=True)]
+
+
+def check(loop: Loop, guarantee: Guarantee, certificate: Setpoints) -> tuple[Theorem, ...]:
+    guarantee = core.stability(loop, guarantee)
+    require(loop.parameters and not loop.rod, "it is about a loop with unknown parameters, and no [pde]")
+    shown = [_core(own, guarantee, part) for own, part in _parts(loop, certificate)]
+    return conclusions(loop, guarantee, certificate, shown)
+
+
+def conclusions(
+    loop: Loop, guarantee: Stability, certificate: Setpoints, shown: Sequence[core.Core]
+) -> tuple[Theorem, ...]:
+    """What follows once each part has shown its core in y."""
+    found = [_placed(*each, inner) for each, inner in zip(_parts(loop, certificate), shown, strict=True)]
+    (pieces, cores), states = zip(*found, strict=True), tuple(names(loop.states))
     low = tuple(np.min([inner.low for inner in cores], axis=0).tolist())
     high = tuple(np.max([inner.high for inner in cores], axis=0).tolist())
     rate, constant = min(inner.rate for inner in cores), max(inner.constant for inner in cores)

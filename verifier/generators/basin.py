@@ -1,9 +1,10 @@
-"""Finds a `basin` certificate: the largest region around a target, or one that holds a given box."""
+"""Finds the largest region around a target, or one that holds a given box."""
 
 from __future__ import annotations
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,17 +12,20 @@ from verifier.checkers import basin
 from verifier.checkers.basin import Basin
 from verifier.checkers.invariant import Anchor
 from verifier.checkers.journeys import Patch
+from verifier.generators.core import FEW_STATES
 from verifier.generators.escapes import find_escape
+from verifier.generators.flights import Flights
+from verifier.generators.funnel import find_funnel
 from verifier.generators.growth import Box, Grower
 from verifier.generators.obstacles import place
+from verifier.generators.probes import Probes
 from verifier.generators.sampling import scatter
 from verifier.generators.search import OutOfTime, Search, Shortfall
 from verifier.generators.surroundings import FIRST_PATIENCE, Surroundings
+from verifier.generators.tree import Tree
 
 LEAST_WORK, MOST_WORK = 10.0, 120.0
-"""In the seconds of `Grower.work`."""
-FEW_STATES = 4
-"""Up to here, cells around a box are few enough to be worth proving for its sake."""
+"""In the seconds of `Flights.work`."""
 
 
 class _Target:
@@ -43,7 +47,10 @@ class _Target:
     def grower(self, around: Surroundings, root: Box, depth: int) -> Grower:
         travel, sizes = around.travel(depth), np.maximum(self.root[1] - self.root[0], 1e-300)
         aim = basin.aim(around.loop, around.guarantee, travel, self.anchor, self.form, self.trap, self.pieces)
-        return Grower(root, travel, aim, self.prober, (self.points, self.times), sizes, around.budget)
+        tree = Tree(*root, around.loop.angles)
+        return Grower(
+            Flights(tree, travel, aim, sizes, around.budget), Probes(tree, self.prober, self.points, self.times)
+        )
 
     def _depth(self, around: Surroundings) -> int:
         """How often to halve the unknown parameters, so that nearly all single starts are followed to the target."""
@@ -52,33 +59,61 @@ class _Target:
             return 0
         some, arrived = good[:: -(-len(good) // 16)], []
         for depth in range(0, 7, 2):
-            arrived.append(self.grower(around, self.root, depth).arrivals(self.points[some], self.times[some]))
+            arrived.append(self.grower(around, self.root, depth).flights.arrivals(self.points[some], self.times[some]))
             if arrived[-1] > 0.85:
                 break
         return 2 * int(np.argmax(np.array(arrived) > max(arrived) - 0.1))
+
+    def arriving_share(self) -> float:
+        return float((self.prober.times(self.prober.rng.uniform(*self.root, (256, len(self.root[0])))) >= 0).mean())
 
     def answer(self, grower: Grower, shortfalls: tuple[Shortfall, ...] = ()) -> Search:
         patch, cells = grower.tree.patch()
         steps, arrivals = grower.tree.label[cells].tolist(), grower.tree.value[cells].astype(int).tolist()
         made = Basin(
-            patch, tuple(steps), tuple(arrivals), grower.travel, self.anchor, self.form, self.trap, self.pieces
+            patch, tuple(steps), tuple(arrivals), grower.flights.travel, self.anchor, self.form, self.trap, self.pieces
         )
         cut = ", until time ran out" * (grower.budget.left < 0)
         return Search((made,) if len(cells) else (), shortfalls, {"basin": f"{len(cells):,} cells{cut}"})
 
 
 def largest_basin(around: Surroundings, anchor: Anchor, trap: Patch | None) -> Search:
-    target = _Target(around, anchor, trap, None)
+    """With many states, a funnel takes the place of the cells, or stands beside them if it is of some size."""
+    loop, plain = around.loop, not (trap or around.core.pieces)
+    if plain:  # many short flights have less use for old symbols than a few long ones
+        around = replace(around, tuning=replace(around.tuning, room=2))
+    target, funnel, volume = _Target(around, anchor, trap, None), None, 0.0
+    whole = float(np.prod(target.root[1] - target.root[0]))
+    if plain and len(loop.states) > 2 and not (loop.angles or loop.rod):
+        funnel, volume = find_funnel(around, anchor, target.root, int(target.times.max()))
     grower = target.grower(around, target.root, target.depth)
     with suppress(OutOfTime):
+        if funnel and len(loop.states) > FEW_STATES and volume > whole * target.arriving_share() / 2:
+            return Search((funnel,))
         grower.enlarge(LEAST_WORK, MOST_WORK)
-    return target.answer(grower)
+    found = target.answer(grower)
+    return (
+        replace(found, certificates=(*found.certificates, funnel))
+        if funnel and volume > whole * grower.proved / 2
+        else found
+    )
 
 
-def basin_over(around: Surroundings, anchor: Anchor, trap: Patch | None, wanted: Box, alone: bool = False) -> Search:
-    """A basin that holds the box `from`, or a witness against it. With `alone`, one that is exactly `wanted`, which
-    is then the box around the invariant set.
-    """
+def basin_over(around: Surroundings, anchor: Anchor, trap: Patch | None, wanted: Box) -> Search:
+    """A basin that holds the box `from`, or a witness against it."""
+    return _over(around, anchor, trap, wanted, alone=False)[0]
+
+
+def calm_basin(around: Surroundings, anchor: Anchor, wanted: Box) -> tuple[Search, float]:
+    """An undisturbed basin that is exactly the box around the invariant set, and at least its decay constant."""
+    found, flights = _over(around, anchor, None, wanted, alone=True)
+    if found.shortfalls:
+        return found, math.inf
+    latest, duration = int(flights.tree.cover().value[0]), flights.travel.duration(around.loop)
+    return found, anchor.constant_from(flights.extent, around.guarantee.rate, latest, duration)
+
+
+def _over(around: Surroundings, anchor: Anchor, trap: Patch | None, wanted: Box, alone: bool) -> tuple[Search, Flights]:
     target, cause = _Target(around, anchor, trap, wanted), "the enclosures stay too wide"
     helped = not alone and len(around.rest) <= FEW_STATES
     grower, stuck = target.grower(around, wanted, target.depth), None
@@ -86,14 +121,14 @@ def basin_over(around: Surroundings, anchor: Anchor, trap: Patch | None, wanted:
         stuck = grower.fill(wanted, 2 * LEAST_WORK if helped else math.inf, 2.0**-14)
         for last in (False, True):
             if stuck is None:
-                return target.answer(grower)
+                return target.answer(grower), grower.flights
             if not alone and (witness := find_escape(around, (stuck, stuck))):
-                return Search((witness,))
+                return Search((witness,)), grower.flights
             if grower.probes.failure(*wanted) is not None:
                 cause = "simulation fails there too"
                 break
             if not last:  # out of work, so cells around the box may help; or out of resolution, so tighter steps may
-                tired = grower.work > 2 * LEAST_WORK and helped
+                tired = grower.flights.work > 2 * LEAST_WORK and helped
                 grower = target.grower(
                     around if tired else around.finer(), target.root if tired else wanted, target.depth
                 )
@@ -104,4 +139,4 @@ def basin_over(around: Surroundings, anchor: Anchor, trap: Patch | None, wanted:
     reason = f"part of {what} is not shown to converge, near {place(around.loop.states, np.array(stuck))}: {cause}"
     advice = "shrink the disturbances" if alone else "shrink `from`, or remove it to see the largest region"
     shortfalls = (Shortfall(name, reason, "raise --time-limit, or " * (around.budget.left < 0) + advice),)
-    return Search(shortfalls=shortfalls) if alone else target.answer(grower, shortfalls)
+    return Search(shortfalls=shortfalls) if alone else target.answer(grower, shortfalls), grower.flights

@@ -27,6 +27,9 @@ from verifier.problem.graph import Array
 from verifier.problem.model import Loop, Stability
 
 WIDE_CHANNELS = 64
+MANY_NEURONS = 300
+FEW_STATES = 4
+"""Up to here, cells can tile a region."""
 OWN = "the intervals are our own"
 
 
@@ -41,7 +44,7 @@ def find_core(loop: Loop, guarantee: Stability, budget: Budget) -> Search:
     rest = find_rest_point(loop, guarantee, budget)
     if isinstance(rest, Shortfall):
         return Search(shortfalls=(rest,))
-    claims = [theorem.claim for theorem in equilibrium.check(loop, guarantee, rest)]
+    claims = [theorem.claim for theorem in equilibrium.conclusions(loop, guarantee, rest)]
     if any(isinstance(claim, Refutation) for claim in claims):
         return Search((rest,))
     near, shortfalls = Neighbourhood(loop, np.array([rest.low, rest.high])), []
@@ -66,7 +69,7 @@ def _around(near: Neighbourhood, guarantee: Stability, where: str, budget: Budge
     sizes = balanced(loop, nominal.matrix, units(loop, near.rest.mean(axis=0)))
     growth = float(exponents(loop, nominal.matrix).max())
     wide = bool((slopes[1] - slopes[0] > 1e-6 * np.abs(slopes).max(axis=0) + 1e-12).any())
-    effort = lmi.THOROUGH if guarantee.method == "lmi" else lmi.QUICK
+    effort = _effort(near, guarantee)
     task = lmi.Task(near, rate, nominal, fences(near, guarantee), splits(near, effort.work), effort, budget)
 
     rows = _first_shape(task, sizes) if growth < -rate else None
@@ -82,6 +85,13 @@ def _around(near: Neighbourhood, guarantee: Stability, where: str, budget: Budge
     if found is None and (refuting := find_growth(near, nominal, sizes, rate, budget)):
         found = Search(refuting)
     return found or Search(shortfalls=(_obstacle(task, where, growth, wide, sizes),))
+
+
+def _effort(near: Neighbourhood, guarantee: Stability) -> lmi.Effort:
+    """With a large network and few states, cells gain the volume for less than a better core does."""
+    if guarantee.method == "lmi":
+        return lmi.THOROUGH
+    return lmi.ROUGH if len(near.bent) > MANY_NEURONS and near.size <= FEW_STATES else lmi.QUICK
 
 
 def _first_shape(task: lmi.Task, sizes: Array) -> Array | None:
@@ -103,7 +113,7 @@ def _by_lmi(task: lmi.Task, guarantee: Stability, rows: Array, wide: bool) -> Se
     if first is None:
         return None
     best = lmi.improve(task, first, holding=False)
-    if len(task.near.bent) > task.effort.channels < lmi.THOROUGH.channels:
+    if task.effort.rounds and len(task.near.bent) > task.effort.channels < lmi.THOROUGH.channels:
         task = replace(task, effort=replace(task.effort, channels=lmi.THOROUGH.channels, rounds=2))
         finer = lmi.rescale(task, best.rows) or best
         worthwhile = finer.log_volume > best.log_volume + 0.15 * task.near.size

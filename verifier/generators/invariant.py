@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from verifier.checkers import basin, invariant
 from verifier.checkers.claims import Rejected
-from verifier.checkers.invariant import Anchor, Invariant, with_zero
-from verifier.generators.basin import basin_over
+from verifier.checkers.invariant import Anchor, Invariant, extents, with_zero
+from verifier.generators.basin import calm_basin
+from verifier.generators.equilibrium import vector
 from verifier.generators.search import Search, Shortfall
 from verifier.generators.surroundings import FIRST_PATIENCE, Surroundings
 from verifier.generators.traps import patches, return_time
@@ -21,8 +21,8 @@ TRIES = 3
 """Patches that return but do not give `settles`, before a tighter scheme is tried."""
 
 
-def find_invariant(around: Surroundings, anchor: Anchor) -> Search:
-    """A `basin` certificate and then an `invariant` one, or a shortfall."""
+def find_invariant(around: Surroundings, anchor: Anchor) -> tuple[Search, Anchor]:
+    """A `basin` certificate and then an `invariant` one, with the anchor for its patch; or a shortfall."""
     around.budget.progress("looking for an invariant set")
     loop, guarantee, longest = around.loop, around.guarantee, _patience(around)
     cloud = _cloud(around, min(longest, 3000))
@@ -38,29 +38,21 @@ def find_invariant(around: Surroundings, anchor: Anchor) -> Search:
             if not tries or not (steps := return_time(flow, travel, patch, longest, around.budget, settle=True)):
                 continue
             try:
-                last = invariant.extents(loop, guarantee, patch, steps, travel)[1]
+                first, last = extents(loop, guarantee, patch, steps, travel)
             except Rejected:
                 cause, tries = "`settles` is not shown on the invariant set", tries - 1
                 continue
-            calm = basin_over(around, anchor, None, (last.low, last.high), alone=True)
+            calm, constant = calm_basin(around, anchor, (last.low, last.high))
             if calm.shortfalls:
-                return calm
-            [made] = calm.certificates
-            assert isinstance(made, basin.Basin)
-            [theorem] = basin.check(loop, guarantee, made)
-            assert isinstance(theorem.claim, invariant.Attracts)
-            bounds = tuple(last.low.tolist()), tuple(last.high.tolist())
-            return Search(
-                (
-                    made,
-                    Invariant(patch, steps, travel, *bounds, Anchor(anchor.low, anchor.high, theorem.claim.constant)),
-                )
-            )
+                return calm, anchor
+            within = Anchor(anchor.low, anchor.high, constant)
+            made = Invariant(patch, steps, travel, vector(last.low), vector(last.high), within)
+            constant = within.constant_from(first, guarantee.rate, steps, travel.duration(loop))
+            return Search((*calm.certificates, made)), Anchor(anchor.low, anchor.high, constant)
     spread = ", ".join(f"{s.name} from {a:.4g} to {b:.4g}" for s, a, b in zip(loop.states, low, high, strict=True))
     advice = "shrink the disturbances, or widen `settles` or the limits"
-    return Search(
-        shortfalls=(Shortfall("invariant_set", f"{cause}; in simulation the disturbances move {spread}", advice),)
-    )
+    reason = f"{cause}; in simulation the disturbances move {spread}"
+    return Search(shortfalls=(Shortfall("invariant_set", reason, advice),)), anchor
 
 
 def _patience(around: Surroundings) -> int:

@@ -44,6 +44,7 @@ class Effort:
     work: float
 
 
+ROUGH = Effort(channels=8, rounds=0, patience=1, tolerance=0.2, work=1e7)
 QUICK = Effort(channels=8, rounds=10, patience=1, tolerance=0.04, work=1e7)
 THOROUGH = Effort(channels=22, rounds=30, patience=2, tolerance=0.002, work=1e8)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ from verifier.generators.search import Budget
 from verifier.generators.tree import Tree
 from verifier.problem.conditions import Condition, margin
 from verifier.problem.graph import Array
-from verifier.problem.model import Range, ends
+from verifier.problem.model import ends
 
 BROKE, LOST = -1, -2
 """In place of a time of arrival: the trajectory broke a condition; or it stalled elsewhere, or took too long."""
 LONGEST = 200_000
 PROBES = 4
 """Each open cell holds at least this many simulated starts."""
+Known = Callable[[Array], Array]
 
 
 class Prober:
@@ -29,33 +30,31 @@ class Prober:
         self.arrived, self.budget = arrived, budget
         self.rng, self.patience, self.steps = np.random.default_rng(0), 0, 0
 
-    def _extremes(self, ranges: Sequence[Range], count: int) -> Array:
-        low, high = ends(ranges)
-        return np.where(self.rng.random((count, len(low))) < 0.5, low, high)
-
-    def times(self, states: Array, known: Callable[[Array], Array] | None = None, patience: int = 0) -> Array:
-        """The periods that each start takes to reach the target, under constant extreme disturbances and parameters.
+    def times(self, states: Array, known: Known | None = None, patience: int = 0) -> Array:
+        """The periods that each start takes to reach the target, under extreme constant disturbances and parameters.
 
         `known` gives the time that is left from a state, LOST where others were lost, or else infinity. With
         `patience`, it waits that long, and then for as long as starts keep arriving.
         """
-        if not self.loop.parameters:
-            return self._times(states, states, known, patience)
-        low, high = ends(self.loop.parameters)  # a start must arrive for all values: take the worst of some corners
-        corners = [self._extremes(self.loop.parameters, len(states)) for _ in range(min(len(low), 2))]
-        corners += [np.where(corner == low, high, low) for corner in corners]
-        starts = np.tile(states, (len(corners), 1))
-        times = self._times(starts, np.hstack([starts, np.vstack(corners)]), known, patience).reshape(len(corners), -1)
+        low, high = ends(self.loop.parameters + self.loop.disturbances)
+        if not len(low):
+            return self._times(states, states, np.zeros((len(states), 0)), known, patience)
+        # A start must arrive for all values: take the worst of some corners, and of those opposite.
+        sides = self.rng.random((min(len(low), 2) * len(states), len(low))) < 0.5
+        values, pushes = np.split(np.where(np.vstack([sides, ~sides]), low, high), [len(self.loop.parameters)], axis=1)
+        starts = np.tile(states, (2 * min(len(low), 2), 1))
+        times = self._times(starts, np.hstack([starts, values]), pushes, known, patience)
+        times = times.reshape(2 * min(len(low), 2), -1)
         return np.where((times == BROKE).any(axis=0), BROKE, np.where((times < 0).any(axis=0), LOST, times.max(axis=0)))
 
-    def _times(self, states: Array, points: Array, known: Callable[[Array], Array] | None, patience: int) -> Array:
+    def _times(self, states: Array, points: Array, pushes: Array, known: Known | None, patience: int) -> Array:
         width, times, live = states.shape[1], np.full(len(states), float(LOST)), np.arange(len(states))
-        pushes, before = self._extremes(self.loop.disturbances, len(states)), states
+        before = states
         limit, count, strikes = patience or self.patience, 0, np.zeros(len(states), int)
         while len(live) and count <= min(limit, LONGEST):
             self.budget.spend()
-            here, stride = points[:, :width], min(1 + count // 8, 1 + 2**20 // (len(live) * self.simulator.substeps))
-            left = np.where(self.arrived(points), 0.0, known(here) if known else np.inf)
+            here, stride = points[:, :width], min(3 + count // 4, 1 + 2**20 // (len(live) * self.simulator.substeps))
+            left = np.where(self.arrived(points), 0.0, known(here) if known and count else np.inf)
             if (over := (left >= 0) & (left < np.inf)).any():
                 times[live[over]] = count + left[over]
                 self.patience = max(self.patience, 50 + int(1.3 * count))
@@ -64,7 +63,7 @@ class Prober:
             stalled = (np.abs(here - before) <= 1e-5 * np.abs(here - states[live]).max(axis=1, keepdims=True)).all(
                 axis=1
             )
-            going = ~(over | ((count > 16) & (stalled | (strikes[live] > 6))))
+            going = ~(over | ((count > 16) & (stalled | (strikes[live] > 3))))
             path, seen = self.simulator.run(points[going], stride, pushes[live[going]])
             kept = np.asarray((seen <= 0).all(axis=(0, 1)))
             times[live[going][~kept]], count, self.steps = BROKE, count + stride, self.steps + stride * len(kept)
@@ -83,12 +82,14 @@ class Probes:
     def _count(self, cells: Any, weights: Any = None) -> Any:
         return np.bincount(self.homes, weights, len(self.tree.axis))[cells]
 
-    def promise(self, cells: Any, known: Callable[[Array], Array]) -> Array:
-        """The share of each cell's starts that arrive, after simulating more where there are too few."""
+    def add_cells(self, cells: Any, walls: Array, known: Known) -> Any:
+        """Simulates new cells at their two corners that are furthest apart along `walls`, and inside if they hold too
+        few starts. Says for each whether just one of those corners arrives.
+        """
         self.homes = self.tree.descend(self.homes, self.points)
-        held = np.isin(self.homes, cells)
-        self.points, self.times, self.homes = self.points[held], self.times[held], self.homes[held]
-        self._add(np.repeat(cells, np.maximum(PROBES - self._count(cells), 0)), known)
+        corners = 0.5 + 0.499 * np.sign(np.vstack([walls, -walls]))
+        inside = np.repeat(cells, np.maximum(PROBES - 2 - self._count(cells), 0))
+        arrives = self._add(np.concatenate([cells, cells, inside]), known, corners)[: len(corners)] >= 0
         # Before a cell is given up, try its corners, where a sliver of the basin shows, and a large one's inside.
         barren, width = cells[self._count(cells, self.times >= 0) == 0], self.points.shape[1]
         corners = (
@@ -98,16 +99,26 @@ class Probes:
         self._add(
             np.append(np.repeat(barren, len(corners)), inside), known, 0.03 + 0.94 * np.tile(corners, (len(barren), 1))
         )
+        return arrives[: len(cells)] != arrives[len(cells) :]
+
+    def promise(self, cells: Any) -> Array:
+        """The share of each cell's starts that arrive. Those in other cells are forgotten."""
+        held = np.isin(self.homes, cells, kind="table")
+        self.points, self.times, self.homes = self.points[held], self.times[held], self.homes[held]
         return self._count(cells, self.times >= 0) / self._count(cells)
 
-    def _add(self, homes: Any, known: Callable[[Array], Array], first: Array | None = None) -> None:
+    def _add(self, homes: Any, known: Known, first: Array) -> Array:
         """Simulates a start in each of these cells: at the `first` shares of their widths, and then at random ones."""
         shares = self.prober.rng.random((len(homes), self.points.shape[1]))
-        if first is not None:
-            shares[: len(first)] = first
+        shares[: len(first)] = first
         points = self.tree.low[homes] + shares * (self.tree.high[homes] - self.tree.low[homes])
         self.points, self.homes = np.vstack([self.points, points]), np.append(self.homes, homes)
-        self.times = np.append(self.times, self.prober.times(points, known))
+        times = self.prober.times(points, known)
+        self.times = np.append(self.times, times)
+        return times
+
+    def mean_times(self, cells: Any) -> Array:
+        return self._count(cells, self.times) / self._count(cells)
 
     def slowest(self, cells: Any) -> Array:
         times = np.zeros(len(self.tree.axis))

@@ -18,6 +18,8 @@ from verifier.problem.derivatives import Motion
 from verifier.problem.graph import SMOOTH, Array, Node, Op, walk
 from verifier.problem.model import Loop, names
 
+FEW_NEURONS = 48
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -40,7 +42,7 @@ class Tuning:
         """Whether each neuron's error gets a symbol. At first only where few have one, as with kinks on small cells."""
         if self.symbols is not None:
             return self.symbols
-        return sum(node.op in SMOOTH for node in walk(self.loop.dynamics())) <= 48
+        return sum(node.op in SMOOTH for node in walk(self.loop.dynamics())) <= FEW_NEURONS
 
     def simulator(self, *watched: Node, finer: int = 0) -> Simulator:
         return Simulator(self.loop, watched, self.span, 2 ** (self.halvings + finer))
@@ -114,14 +116,25 @@ def noise(sets: Sets, sizes: Array) -> Array:
     return np.abs(sets.data[:, : len(sizes), sets.basis.symbols :]).sum(axis=2) @ (1 / sizes)
 
 
-def effort(flow: Flow) -> float:
+def neurons(loop: Loop) -> float:
+    """About how many leave an error on a cell. Most kinks lie outside it."""
+    return sum((node.op in SMOOTH) + (node.op is Op.KINK) / 4 for node in walk(loop.dynamics()))
+
+
+def period_cost(loop: Loop, scheme: Scheme) -> float:
     """About the seconds of one core that a cell takes for a period."""
+    errors = 0 if scheme.backward else neurons(loop)
 
-    def cost(nodes: Iterable[Node]) -> float:
-        return sum(node.data.weights.size if node.op is Op.LAYER else 20 for node in walk(nodes))
+    def cost(nodes: Iterable[Node], symbols: int) -> float:
+        shared = max(min(errors, symbols) - FEW_NEURONS, 0) / 4  # the rows that a layer multiplies, on average
+        weights = sum(node.data.weights.size if node.op is Op.LAYER else 20 for node in walk(nodes))
+        return weights * (10 + scheme.room + shared) * (1.2 if scheme.backward else 1)
 
-    loop, scheme = flow.loop, flow.scheme
     field = loop.dynamics() if loop.timing == "continuous" else loop.derivative.values()
     sample = [] if loop.timing == "continuous" else [*loop.controller.values(), *loop.next.values()]
     steps = 2 ** scheme.ladder[0].halvings * scheme.ladder[0].rule.order * 3 if scheme.ladder else 0
-    return 5e-11 * (10 + scheme.room) * (500 + cost(sample) + steps * cost(field))
+    return 5e-11 * (500 * (10 + scheme.room) + cost(sample, scheme.symbols) + steps * cost(field, scheme.plant_symbols))
+
+
+def effort(flow: Flow) -> float:
+    return period_cost(flow.loop, flow.scheme)

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from verifier.checkers import registry, setpoints
-from verifier.checkers.claims import Matrix, Rejected
+from verifier.checkers import lmi, registry, setpoints
+from verifier.checkers.claims import Certificate, Claim, Matrix, Rejected
 from verifier.checkers.cone import Cone
-from verifier.checkers.core import Holds
+from verifier.checkers.core import Core, Holds
 from verifier.checkers.equilibrium import Equilibrium
 from verifier.checkers.instability import Instability
 from verifier.checkers.lmi import Lmi
@@ -45,6 +45,21 @@ def find_cores(loop: Loop, guarantee: Stability, budget: Budget) -> Search:
         return settled.answer
 
 
+def promised(loop: Loop, guarantee: Stability, certificate: Certificate) -> list[Claim]:
+    """What a core's certificate will show if it passes its check. Other kinds promise nothing."""
+    match certificate:
+        case Lmi(bounds, form, rate):
+            theorems = lmi.conclusions(loop, guarantee, bounds, form, rate)
+        case Cone(bounds, form, rate, steps):
+            theorems = lmi.conclusions(loop, guarantee, bounds, form, rate, steps)
+        case Setpoints():
+            claims = (promised(loop, replace(guarantee, start=None), part.core)[0] for part in certificate.parts)
+            theorems = setpoints.conclusions(loop, guarantee, certificate, [c for c in claims if isinstance(c, Core)])
+        case _:
+            theorems = ()
+    return [theorem.claim for theorem in theorems]
+
+
 class _Family:
     def __init__(self, loop: Loop, guarantee: Stability, budget: Budget) -> None:
         self.loop, self.guarantee, self.budget = loop, guarantee, budget
@@ -74,8 +89,8 @@ class _Family:
         certificate = Setpoints(splits, tuple(parts[cell] for cell in cells))
         notes = {**found.notes, "parameters": f"{len(parts)} part{'s' * (len(parts) > 1)}"}
         if self.guarantee.method == "lmi" and self.guarantee.start:
-            theorems = setpoints.check(self.loop, self.guarantee, certificate)
-            if not any(isinstance(theorem.claim, Holds) for theorem in theorems):
+            claims = promised(self.loop, self.guarantee, certificate)
+            if not any(isinstance(claim, Holds) for claim in claims):
                 reason = "the ellipsoids do not hold the box `from` for every value of the parameters"
                 advice = 'remove `method = "lmi"`, so that the region grows beyond them, or shrink `from`'
                 return Search((certificate,), (Shortfall("region", reason, advice),), notes)

@@ -6,19 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from verifier.checkers import invariant, registry
-from verifier.checkers.cone import Cone
 from verifier.checkers.core import Core, Holds
 from verifier.checkers.invariant import Anchor, Invariant
-from verifier.checkers.lmi import Lmi
-from verifier.checkers.setpoints import Setpoints
 from verifier.generators.basin import basin_over, largest_basin
 from verifier.generators.escapes import find_escape
 from verifier.generators.invariant import find_invariant
 from verifier.generators.sampling import scatter
 from verifier.generators.schemes import tune
 from verifier.generators.search import Budget, OutOfTime, Search, Shortfall
-from verifier.generators.setpoints import find_cores
+from verifier.generators.setpoints import find_cores, promised
 from verifier.generators.surroundings import Surroundings, surroundings
 from verifier.generators.witness import Hunter
 from verifier.problem.model import Loop, Stability, ends
@@ -26,8 +22,7 @@ from verifier.problem.model import Loop, Stability, ends
 
 def find_stability(loop: Loop, guarantee: Stability, budget: Budget) -> Search:
     found = find_cores(loop, guarantee, budget)
-    cores = [certificate for certificate in found.certificates if isinstance(certificate, Lmi | Cone | Setpoints)]
-    claims = [theorem.claim for certificate in cores for theorem in registry.check(loop, guarantee, certificate)]
+    claims = [claim for certificate in found.certificates for claim in promised(loop, guarantee, certificate)]
     core = next((claim for claim in claims if isinstance(claim, Core)), None)
     if guarantee.method == "lmi" or any(isinstance(claim, Holds) for claim in claims):
         return found
@@ -54,13 +49,11 @@ def _outwards(around: Surroundings) -> Search:
         return Search((witness,))
     anchor, trap, trapped = Anchor(core.low, core.high, core.constant), None, Search()
     if loop.disturbances:
-        trapped = find_invariant(around, anchor)
+        trapped, anchor = find_invariant(around, anchor)
         if trapped.shortfalls:
             return trapped
         last = trapped.certificates[-1]
         assert isinstance(last, Invariant)
-        [theorem] = invariant.check(loop, guarantee, last)
-        assert isinstance(theorem.claim, invariant.Traps)
-        anchor, trap = Anchor(core.low, core.high, theorem.claim.constant), last.patch
+        trap = last.patch
     region = basin_over(around, anchor, trap, start) if start else largest_basin(around, anchor, trap)
     return replace(region, certificates=trapped.certificates + region.certificates)

@@ -16,6 +16,7 @@ from verifier.generators.probes import Prober
 from verifier.generators.sampling import scatter
 from verifier.generators.schemes import Tuning, tune
 from verifier.generators.search import Budget
+from verifier.generators.sharing import cheapest_sharing
 from verifier.problem.conditions import Condition, Every
 from verifier.problem.graph import Array
 from verifier.problem.model import Loop, Stability, ends
@@ -121,4 +122,5 @@ def surroundings(loop: Loop, guarantee: Stability, core: Core, budget: Budget) -
     typical = points if bounded and nearest > 2e-3 else rest + np.clip(points - rest, -3 * reach, 3 * reach)
     typical = np.vstack([typical[:128], scatter(start[0], start[1], 64, rng)] if guarantee.start else [typical[:192]])
     tuning = tune(loop, np.hstack([typical, np.tile(ends(loop.parameters)[0], (len(typical), 1))]))
+    tuning = cheapest_sharing(tuning, rest, (high - low) / 4)
     return Surroundings(loop, guarantee, core, tuning, budget, (low, high), points)
