@@ -129,7 +129,7 @@ def _run(tape: Tape, part: tuple[Sets, int, int, int, Array | None]) -> Outcome:
     load()
     basis, cells, (_, inputs, rows) = sets.basis, len(sets), sets.data.shape
     symbols = min(symbols, tape.shares)
-    stride = (max(rows, basis.symbols + room) + symbols + bool((tape.code[:, 0] == interpreter.LEND).any())) | 1
+    stride = (max(rows, basis.symbols + room) + symbols + tape.lends) | 1
     if inputs != tape.inputs or repeats < 1 or (repeats > 1 and tape.carried != inputs) or min(symbols, room) < 0:
         raise ValueError("the sets or the counts do not fit the tape")
     if sets.order not in (1, 2) or rows < basis.linear or stride > MOST_ROWS:
@@ -140,8 +140,7 @@ def _run(tape: Tape, part: tuple[Sets, int, int, int, Array | None]) -> Outcome:
     # The workspace holds scratch rows, then the hulls of the watched results, then the slots.
     hulls = tape.scratch + SCRATCH * stride
     start = hulls + 2 * tape.watched + 1
-    code, places = tape.code.copy(), start + stride * tape.slots
-    code[:, 1] = np.where((code[:, 0] == Op.LAYER) | (code[:, 0] < 0), code[:, 1], start + stride * code[:, 1])
+    code, places = tape.placed(start, stride)
     plan = (tape.prologue, *basis, symbols, room, max(inputs, tape.carried), hulls)
     carried = np.zeros((cells, tape.carried, basis.symbols + room))
     watched, doubts, ticket = np.empty((cells, tape.watched, 2)), np.empty(cells), np.zeros(1, np.int64)
