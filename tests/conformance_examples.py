@@ -66,6 +66,16 @@ EXAMPLES = {
         1.5,
         {"upper": (0.93, math.inf), "lower": (0, 0.94)},
     ),
+    "gain from slopes": Example(
+        source(
+            {"x": None, "y": None},
+            'kind = "lipschitz"; function = "?*max(x + y - 1, 0) - max(-x - y - 1, 0)"; at_most = 2.9',
+            limits="[-1, 1]",
+        ),
+        2,
+        2.1,
+        {"upper": (math.sqrt(8), math.inf), "lower": (0, math.sqrt(8))},
+    ),
     "reach": Example(
         source(
             {"x'": "u + w"},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -109,14 +110,34 @@ def _branches(splits: bytes) -> list[bytes]:
 
 
 @dataclass(frozen=True)
-class Obligation:
-    """A condition to be shown on a box, ready for the kernel. `axes` are those that the box is wide in."""
+class Task(ABC):
+    """Something to be shown on a box, cell by cell. `axes` are those that the box is wide in."""
 
-    names: Sequence[str]
-    margin: Node
     low: Array
     high: Array
     axes: Sequence[int]
+
+    @abstractmethod
+    def bound(self, low: Array, high: Array, method: Method) -> tuple[Array, Array]:
+        """Bounds on each cell's margin. Where the upper one is at most zero, the claim holds on the cell."""
+
+    @abstractmethod
+    def cost(self, method: Method) -> float:
+        """Of one cell, as in `kernel.cost`."""
+
+    def longest(self, low: Array, high: Array) -> Any:
+        """The axis along which each cell is widest, relative to the box."""
+        axes = list(self.axes) or [0]
+        with np.errstate(all="ignore"):
+            return np.array(axes)[np.argmax((high - low)[:, axes] / (self.high - self.low)[axes], axis=1)]
+
+
+@dataclass(frozen=True)
+class Obligation(Task):
+    """A condition, ready for the kernel."""
+
+    names: Sequence[str]
+    margin: Node
     _tapes: dict[tuple[bool, bool], Tape] = field(default_factory=dict)
 
     def tape(self, method: Method) -> Tape:
@@ -125,7 +146,6 @@ class Obligation:
         return self._tapes[ways]
 
     def bound(self, low: Array, high: Array, method: Method) -> tuple[Array, Array]:
-        """Bounds on each cell's margin. Where the upper one is at most zero, the condition holds on the cell."""
         tape, sets = self.tape(method), kernel.boxes(low, high, method.order, self.axes)
         _, bottom, top, doubts = kernel.run(tape, sets, method.symbols)
         bottom, top = bottom[:, 0], top[:, 0]
@@ -139,28 +159,30 @@ class Obligation:
         return bottom, top
 
     def cost(self, method: Method) -> float:
-        """Of one cell, as in `kernel.cost`."""
         one = kernel.boxes(self.low[None], self.high[None], method.order, self.axes)
         return 3e-7 + kernel.cost(self.tape(method), one, method.symbols)
 
-    def longest(self, low: Array, high: Array) -> Any:
-        """The axis along which each cell is widest, relative to the box."""
-        axes = list(self.axes) or [0]
-        with np.errstate(all="ignore"):
-            return np.array(axes)[np.argmax((high - low)[:, axes] / (self.high - self.low)[axes], axis=1)]
 
-
-def obligation(condition: Condition, box: Sequence[Range]) -> Obligation:
+def extent(box: Sequence[Range]) -> tuple[Array, Array, list[int]]:
+    """The box's corners, and the axes along which it can be split."""
     low, high = ends(box)
     if not (low <= high).all():
         raise ValueError("the box is empty")
-    axes = np.flatnonzero((low < high) & np.isfinite(low) & np.isfinite(high)).tolist()
-    return Obligation(names(box), margin(condition), low, high, axes)
+    return low, high, np.flatnonzero((low < high) & np.isfinite(low) & np.isfinite(high)).tolist()
+
+
+def obligation(condition: Condition, box: Sequence[Range]) -> Obligation:
+    return Obligation(*extent(box), names(box), margin(condition))
 
 
 def slack(condition: Condition, box: Sequence[Range], partition: Partition) -> float:
     """At least zero only if the condition holds on the whole box. A cell that fails is split a little further."""
-    task, crew, count = obligation(condition, box), team(), len(partition.splits)
+    return slack_of(obligation(condition, box), partition)
+
+
+def slack_of(task: Task, partition: Partition) -> float:
+    """`slack` for any task."""
+    crew, count = team(), len(partition.splits)
     each = task.cost(partition.method) / 2  # half of the nodes are cells
     seconds = min(max(count * each / (16 * crew.size), kernel.SLICE / 4), 5 * kernel.SLICE)
     parts = subtrees(partition.splits, task.low, task.high, min(max(int(seconds / each), 512), 64 * CHUNK))
@@ -173,7 +195,7 @@ def slack(condition: Condition, box: Sequence[Range], partition: Partition) -> f
     return float(least) + 0.0
 
 
-def _slack(common: tuple[Obligation, Method], tree: tuple[bytes, Array, Array]) -> tuple[float, int]:
+def _slack(common: tuple[Task, Method], tree: tuple[bytes, Array, Array]) -> tuple[float, int]:
     """The slack of one subtree, and its number of nodes."""
     (task, method), least = common, np.inf
     for _, low, high in cells(*tree):

@@ -13,6 +13,7 @@ from verifier.bounds.kernel import enclose
 from verifier.bounds.partition import Partition, slack
 from verifier.checkers.claims import Certificate, Claim, Theorem, Vector, expect, require, subject
 from verifier.problem import functions as fn
+from verifier.problem.adjoints import gradients
 from verifier.problem.conditions import Atom, Condition, Every, at_most, below, defined
 from verifier.problem.derivatives import jacobian
 from verifier.problem.graph import Node, Op, constant, replace_nodes, substitute, total, variable, walk
@@ -30,12 +31,16 @@ class Pair(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class LipschitzBound(Certificate, tag="lipschitz", frozen=True):
-    """One partition for each of `pieces(...)`. `pair` shows how far below `upper` the true constant can be."""
+    """One partition for each of `pieces(...)`. `pair` shows how far below `upper` the true constant can be.
+
+    `reverse` builds the Jacobian from the outputs backward.
+    """
 
     upper: float
     partitions: tuple[Partition, ...]
     apex: Vector | None = None
     pair: Pair | None = None
+    reverse: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,35 +116,39 @@ def _steps_through(apex: Mapping[str, float], roots: Sequence[Node], loop: Loop)
     return [n for n in nodes if n.op is Op.STEP and n.args[0] not in bent and exact.get(n.args[0]) == 0]
 
 
-def pieces(
-    loop: Loop, guarantee: Lipschitz, upper: float, apex: Vector | None
-) -> tuple[Condition, list[tuple[Range, ...]]]:
-    """The condition that the gain is at most `upper`, and the boxes on which it must hold.
+def along_rays(loop: Loop, nodes: Sequence[Node], apex: Vector | None) -> tuple[list[Node], list[tuple[Range, ...]]]:
+    """lipschitz.md, rays: nodes and boxes that stand for these nodes over the limits and the parameters.
 
-    Without an apex that is the limits. With one, it is each face of the limits times the share of the way from the
-    apex to that face. Kinks that meet at the apex, as in a network without biases, then no longer meet.
+    With an apex, a box is a face of the limits times the share of the way from the apex to that face.
+    Kinks that meet at the apex, as in a network without biases, then no longer meet.
     """
-    rows = jacobian(guarantee.function, names(loop.states))
-    width, flat = len(loop.states), [entry for row in rows for entry in row] + list(guarantee.function)
-    boxes = [loop.states]
-    if apex is not None:
-        centre = point(loop.states, apex)
-        moved = {variable(k): v + variable(SHARE) * (variable(k) - v) for k, v in centre.items()}
-        flat = replace_nodes(flat, moved | {step: step for step in _steps_through(centre, flat, loop)})
-        boxes = [
-            (*loop.states[:i], replace(r, low=end, high=end), *loop.states[i + 1 :], Range(SHARE, 0, 1))
-            for i, r in enumerate(loop.states)
-            for end in (r.low, r.high)
-            if end != centre[r.name]
-        ]
+    if apex is None:
+        return list(nodes), [(*loop.states, *loop.parameters)]
+    centre = point(loop.states, apex)
+    moved = {variable(k): v + variable(SHARE) * (variable(k) - v) for k, v in centre.items()}
+    boxes = [
+        (*loop.states[:i], replace(r, low=end, high=end), *loop.states[i + 1 :], Range(SHARE, 0, 1), *loop.parameters)
+        for i, r in enumerate(loop.states)
+        for end in (r.low, r.high)
+        if end != centre[r.name]
+    ]
+    return replace_nodes(nodes, moved | {step: step for step in _steps_through(centre, nodes, loop)}), boxes
+
+
+def pieces(
+    loop: Loop, guarantee: Lipschitz, upper: float, apex: Vector | None, reverse: bool
+) -> tuple[Condition, list[tuple[Range, ...]]]:
+    """The condition that the gain is at most `upper`, and the boxes on which it must hold."""
+    rows, width = (gradients if reverse else jacobian)(guarantee.function, names(loop.states)), len(loop.states)
+    flat, boxes = along_rays(loop, [entry for row in rows for entry in row] + list(guarantee.function), apex)
     gentle = norm_within([flat[i * width : (i + 1) * width] for i in range(len(rows))], variable(GAIN))
     condition = Every((gentle, *map(defined, flat[len(rows) * width :])))
-    return condition, [(*box, *loop.parameters, Range(GAIN, upper, upper)) for box in boxes]
+    return condition, [(*box, Range(GAIN, upper, upper)) for box in boxes]
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: LipschitzBound) -> tuple[Theorem, ...]:
     guarantee = expect(guarantee, Lipschitz)
-    condition, boxes = pieces(loop, guarantee, certificate.upper, certificate.apex)
+    condition, boxes = pieces(loop, guarantee, certificate.upper, certificate.apex, certificate.reverse)
     require(certificate.upper >= 0 and 0 < len(boxes) == len(certificate.partitions), "its bound or pieces are wrong")
     for box, partition in zip(boxes, certificate.partitions, strict=True):
         require(slack(condition, box, partition) >= 0, "the bound is not shown on one of its cells")

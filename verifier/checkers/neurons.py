@@ -6,11 +6,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from flint import arb, arb_mat
 
 from verifier.bounds.kernel import enclose
 from verifier.checkers.claims import Rejected, require
+from verifier.problem.adjoints import depending
 from verifier.problem.graph import Node, Op, walk
 from verifier.problem.model import Lipschitz, Loop, names
 
@@ -27,6 +29,15 @@ SLOPES = {
 }
 GATES = {Op.ERF: (-0.129, 1.129), Op.TANH: (-0.1, 1.1)}
 """The slopes of x (1 + g(c x)) / 2, for any c: GELU and SiLU. layers.md, slopes."""
+
+
+class Wire(NamedTuple):
+    """A neuron has `slopes`. A sum or a multiple has a weight for each of `args`; a layer keeps its own."""
+
+    node: Node
+    args: tuple[Node, ...]
+    weights: Sequence[float | arb] = ()
+    slopes: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -75,13 +86,13 @@ def _neuron(node: Node, moving: set[Node]) -> tuple[Node, tuple[float, float]] |
     return None
 
 
-def neurons(loop: Loop, guarantee: Lipschitz) -> Neurons:
-    """Raises Rejected unless the function is made of neurons and linear maps alone, and is defined everywhere."""
-    states, nodes = names(loop.states), walk(guarantee.function)
-    moving: set[Node] = set()
-    for node in nodes:
-        if (node.op is Op.VARIABLE and node.data in states) or not moving.isdisjoint(node.args):
-            moving.add(node)
+def wiring(loop: Loop, guarantee: Lipschitz) -> list[Wire]:
+    """The nodes that change with the states, operands first.
+
+    Raises Rejected unless the function is made of neurons and linear maps alone, and is defined everywhere.
+    """
+    nodes = walk(guarantee.function)
+    moving = depending(nodes, names(loop.states))
     fixed = list({n: 0 for n in [*guarantee.function, *(a for m in moving for a in m.args)] if n not in moving})
     ends = zip(fixed, *enclose(fixed, {r.name: (r.low, r.high) for r in loop.parameters}), strict=True) if fixed else ()
     factors = {node: arb(low).union(arb(high)) for node, low, high in ends if -math.inf < low <= high < math.inf}
@@ -92,28 +103,44 @@ def neurons(loop: Loop, guarantee: Lipschitz) -> Neurons:
     for node in reversed(nodes):
         if node in needed:
             needed.update(found[node][:1] if node in found else node.args)
-    rows: dict[Node, Row] = {node: {} for node in fixed}
+    wires = []
+    for node in (node for node in nodes if node in moving and node in needed):
+        if node in found:
+            wires.append(Wire(node, found[node][:1], slopes=found[node][1]))
+        elif node.op in (Op.VARIABLE, Op.LAYER, Op.ROW):
+            wires.append(Wire(node, node.args))
+        elif node.op is Op.SUM:
+            wires.append(Wire(node, node.args, node.data[1:]))
+        elif node.op in (Op.QUOTIENT, Op.MAXIMUM):
+            wires.append(Wire(node, node.args[2:], (1.0,)))
+        elif node.op is Op.PRODUCT and not moving.issuperset(node.args):
+            factor, x = sorted(node.args, key=moving.__contains__)
+            wires.append(Wire(node, (x,), (factors[factor],)))
+        else:
+            raise Rejected("the function is not made of linear maps and activations of bounded slope")
+    return wires
+
+
+def neurons(loop: Loop, guarantee: Lipschitz) -> Neurons:
+    """Raises Rejected as `wiring` does."""
+    states = names(loop.states)
+    rows: dict[Node, Row] = defaultdict(dict)
     operands: list[Row] = []
     slopes, depths = [], [0] * len(states)
-    for node in (node for node in nodes if node in moving and node in needed and node.op is not Op.LAYER):
-        if node in found:
+    for node, args, weights, ends in wiring(loop, guarantee):
+        if ends:
             rows[node] = {len(depths): arb(1)}
-            operands.append(rows[found[node][0]])
-            slopes.append(found[node][1])
+            operands.append(rows[args[0]])
+            slopes.append(ends)
             depths.append(1 + max(depths[signal] for signal in operands[-1]))
         elif node.op is Op.VARIABLE:
             rows[node] = {states.index(node.data): arb(1)}
-        elif node.op is Op.SUM:
-            rows[node] = _combined(zip(map(rows.__getitem__, node.args), node.data[1:], strict=True))
         elif node.op is Op.ROW:
-            weights = node.args[0].data.weights[node.data].tolist()
-            rows[node] = _combined(zip(map(rows.__getitem__, node.args[0].args), weights, strict=True))
+            weights = args[0].data.weights[node.data].tolist()
+            rows[node] = _combined(zip(map(rows.__getitem__, args[0].args), weights, strict=True))
         elif node.op in (Op.QUOTIENT, Op.MAXIMUM):
-            rows[node] = rows[node.args[2]]
-        elif node.op is Op.PRODUCT and not moving.issuperset(node.args):
-            factor, x = sorted(node.args, key=moving.__contains__)
-            rows[node] = _combined([(rows[x], factors[factor])])
-        else:
-            raise Rejected("the function is not made of linear maps and activations of bounded slope")
+            rows[node] = rows[args[0]]
+        elif node.op is not Op.LAYER:
+            rows[node] = _combined(zip(map(rows.__getitem__, args), weights, strict=True))
     layers = [[i for i, depth in enumerate(depths) if depth == level] for level in range(max(depths) + 1)]
     return Neurons(operands, slopes, [rows[node] for node in guarantee.function], layers)

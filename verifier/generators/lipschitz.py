@@ -3,75 +3,49 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 
 import numpy as np
 from msgspec.structs import replace
 
-from verifier.bounds.partition import Method, Partition, obligation
+from verifier.bounds.partition import Method, Partition, extent, obligation
 from verifier.checkers import lipschitz
 from verifier.checkers.claims import Vector
 from verifier.checkers.layers import LipSdp, NormProduct
 from verifier.checkers.lipschitz import LipschitzBound, Pair
+from verifier.checkers.slopes import SlopeBound
+from verifier.checkers.stages import Stages
 from verifier.checkers.witness import Steep, Witness
 from verifier.generators.bisection import MOST_CELLS, Stuck, prove
+from verifier.generators.descent import Plan, Way, descend, trial
 from verifier.generators.layers import find_layered
 from verifier.generators.obstacles import shortfall
-from verifier.generators.sampling import climb, finite, scatter
+from verifier.generators.sampling import scatter
 from verifier.generators.search import Budget, Search, Shortfall
-from verifier.problem.derivatives import jacobian
+from verifier.generators.slopes import FEW_INPUTS, kinked, network, ways, whole
+from verifier.generators.steepest import Gains
 from verifier.problem.evaluate import Evaluator
 from verifier.problem.graph import Array, Op, walk
 from verifier.problem.model import Lipschitz, Loop, ends, names
 
 CLOSE = 1.004
 """The search ends when the bound is within this factor of a gain that is attained."""
-QUICK_CELLS = 20_000
-FEW_INPUTS = 8
-"""With more, cells are dear and seldom enough, so the layers go first."""
-
-
-class _Gains:
-    """The function's gain at points, and between points, in floats. A point is the states, then the parameters."""
-
-    def __init__(self, loop: Loop, guarantee: Lipschitz) -> None:
-        self.loop, self.guarantee, self.width = loop, guarantee, len(loop.states)
-        self.names = names(loop.states + loop.parameters)
-        self.low, self.high = finite(*ends(loop.states + loop.parameters))
-        rows = jacobian(guarantee.function, names(loop.states))
-        self.slopes, self.values = Evaluator([entry for row in rows for entry in row]), Evaluator(guarantee.function)
-
-    def _at(self, evaluator: Evaluator, points: Array) -> Array:
-        return np.stack(evaluator(dict(zip(self.names, points.T, strict=True))), axis=1)
-
-    def jacobians(self, points: Array) -> Array:
-        matrices = self._at(self.slopes, points).reshape(len(points), -1, self.width)
-        return np.where(np.abs(matrices) < 1e150, matrices, 0.0) * (self.low < self.high)[: self.width]
-
-    def norms(self, points: Array) -> Array:
-        matrices = self.jacobians(points)
-        return np.linalg.norm(matrices, "fro" if min(matrices.shape[1:]) == 1 else 2, axis=(1, 2))
-
-    def pair(self, points: Array) -> tuple[float, Pair | None]:
-        """The steepest pair near these points, with its checked gain. Short steps lose more to rounding."""
-        directions = np.zeros_like(points)
-        directions[:, : self.width] = np.linalg.svd(self.jacobians(points))[2][:, 0]
-        span = np.where(self.low < self.high, self.high - self.low, np.inf)
-        directions /= np.abs(directions / span).max(axis=1, keepdims=True, initial=1e-300)
-        steps = np.outer([1, -1], 4.0 ** -np.arange(1, 17)).reshape(-1, 1, 1) * directions
-        second = np.clip(points + steps, self.low, self.high).reshape(-1, len(self.low))
-        first = np.tile(points, (len(steps), 1))
-        before, after = self._at(self.values, first), self._at(self.values, second)
-        with np.errstate(all="ignore"):
-            rise = np.linalg.norm(after - before, axis=1) - 1e-11 * (1e-3 + np.abs(before).max(axis=1))
-            gains = np.nan_to_num(rise / np.linalg.norm(second - first, axis=1), nan=-1.0, posinf=-1.0, neginf=-1.0)
-        if not gains.max() > 0:
-            return 0.0, None
-        a, b = first[gains.argmax()].tolist(), second[gains.argmax()].tolist()
-        pair = Pair(tuple(a[: self.width]), tuple(b[: self.width]), tuple(a[self.width :]))
-        return lipschitz.gain_between(self.loop, self.guarantee, pair), pair
-
-    def steepest(self, points: Array, rounds: int) -> tuple[float, Pair | None]:
-        return self.pair(np.concatenate([points[:1], climb(self.norms, self.low, self.high, points, rounds)[0]]))
+FINEST = 1.0005
+"""An `at_most` within this factor of the attained gain is left to `prove`, which can show even a tie."""
+QUICK_CELLS, QUICK_WORK = 20_000, 40_000_000
+"""A first attempt has this many cells, or fewer if they would take more multiplications."""
+FEWEST_CELLS = 500
+"""A network that leaves fewer is too large for attempts that may be thrown away."""
+SEARCH_SHARE = 0.65
+"""Of the time limit, unless there is an `at_most` to settle. Checking the cells takes about the rest."""
+WORTHWHILE = 1.05
+"""A search that will not close starts only if it should lower the bound by this factor."""
+FEW_NEURONS = 64
+"""With no more, and infinite limits, LipSDP is solved to the end and checked in Arb."""
+QUICK_NEURONS = 400
+"""With more, LipSDP on the whole box waits until it is needed."""
+LONG_SEARCH = 0.5
+"""In the seconds of `kernel.cost`. Before a longer search, it pays to try other ways."""
 
 
 class _Bracket:
@@ -79,11 +53,12 @@ class _Bracket:
 
     def __init__(self, loop: Loop, guarantee: Lipschitz, budget: Budget) -> None:
         self.loop, self.guarantee, self.budget = loop, guarantee, budget
-        self.gains, self.apex = _Gains(loop, guarantee), _apex(loop, guarantee)
-        points = scatter(self.gains.low, self.gains.high, 1024, np.random.default_rng(0))
-        self.lower, self.pair = self.gains.steepest(points, 8)
+        self.gains, self.apex = Gains(loop, guarantee), _apex(loop, guarantee)
+        self.lower = self.seen = 0.0
+        self.pair: Pair | None = None
+        self.climb(scatter(self.gains.low, self.gains.high, 1024, np.random.default_rng(0)), 8)
         self.upper, self.floor = math.inf, 0.0
-        self.certificate: LipschitzBound | NormProduct | LipSdp | None = None
+        self.certificate: LipschitzBound | SlopeBound | NormProduct | LipSdp | None = None
         self.stuck: Stuck | None = None
 
     @property
@@ -114,8 +89,7 @@ class _Bracket:
         self.stuck, needed = found
         if self.stuck.cause in ("time", "size"):
             return False
-        steeper = self.gains.steepest(self.stuck.point[None], 12)
-        self.lower, self.pair = max((self.lower, self.pair), steeper, key=lambda entry: entry[0])
+        self.climb(self.stuck.point[None], 12)
         self.floor = max(needed, aim * 1.001)
         return True
 
@@ -134,18 +108,47 @@ class _Bracket:
             aim = math.sqrt(hard * self.upper) + 1e-13 if self.certificate else 16 * hard + 1e-9
             hard = max(hard, self.floor) if self.attempt(aim, most) else aim
 
+    @property
+    def aim(self) -> float:
+        """For a steady descent, whose bounds keep a little room."""
+        return max(self.wanted, self.lower * FINEST + 1e-12)
+
+    def look(self, points: Array) -> float:
+        """Climbs from these points if one is steeper than any before, and gives the aim."""
+        if self.gains.norms(points).max() > self.seen * 1.001:
+            self.climb(points, 12)
+        return self.aim
+
+    def climb(self, points: Array, rounds: int) -> None:
+        points = self.gains.peaks(points, rounds)
+        self.seen = max(self.seen, self.gains.norms(points).max())
+        self.lower, self.pair = max((self.lower, self.pair), self.gains.pair(points), key=lambda entry: entry[0])
+
+    def take(self, found: tuple[float, LipschitzBound | SlopeBound | NormProduct | LipSdp] | None) -> None:
+        if found and found[0] < self.upper:
+            self.upper, self.certificate = found
+
 
 def find_gain(loop: Loop, guarantee: Lipschitz, budget: Budget) -> Search:
-    """Aims just above the attained gain. Where cells do not get there at once, the layers give a first bound."""
-    bracket, most, few = _Bracket(loop, guarantee, budget), QUICK_CELLS, len(loop.states) <= FEW_INPUTS
-    if few:
+    """Aims just above the attained gain. Where few cells do not get there, a network's bound is lowered steadily."""
+    bracket, few = _Bracket(loop, guarantee, budget), len(loop.states) <= FEW_INPUTS
+    weights = sum(node.data.weights.size for node in walk(guarantee.function) if node.op is Op.LAYER)
+    most = min(FINEST = 1.0005
+"""An `at_most` within this factor of the attained gain is left to `prove`, which can show even a tie."""
+QUICK_CELLS, QUICK_WORK // (1 + weights * len(loop.states) ** 2)) if few else QUICK_CELLS // 100
+    net, endless = network(loop, guarantee), np.isinf(ends(loop.states)).any()
+    if few and not (net and (kinked(net) or endless or most < FEWEST_CELLS)):
         bracket.aim_close(most)
-    if not bracket.closed or not bracket.certificate or np.isinf(ends(loop.states)).any():
-        layered = find_layered(loop, guarantee, budget.share(0.5))
-        if layered and layered[0] < bracket.upper:
-            bracket.upper, bracket.certificate = layered
-    if not few:
-        most //= 100
+    if endless and net and len(net.neurons) <= FEW_NEURONS:
+        bracket.take(find_layered(loop, guarantee, budget.share(0.5)))
+    if net and not (bracket.certificate and (bracket.closed or bracket.answered)):
+        stalled = _lower_on_cells(bracket, net)
+        unsettled = guarantee.at_most is not None and not bracket.answered
+        if bracket.certificate and not (unsettled or (stalled and most >= FEWEST_CELLS)):
+            return _answer(bracket)
+    if not bracket.certificate or (not net and (endless or not bracket.closed)):
+        bracket.take(find_layered(loop, guarantee, budget.share(0.5)))
+    most = max(most, 200)
     while not (bracket.closed or bracket.answered) and most <= MOST_CELLS and (budget.left > 0 or not bracket.stuck):
         before = bracket.upper
         bracket.aim_close(most)
@@ -155,6 +158,47 @@ def find_gain(loop: Loop, guarantee: Lipschitz, budget: Budget) -> Search:
             break
         most *= 10
     return _answer(bracket)
+
+
+def _lower_on_cells(bracket: _Bracket, net: Stages) -> bool:
+    """Bounds a network on the whole box, and on cells if a trial promises more. True if these stall above the aim."""
+    loop, limit = bracket.loop, bracket.guarantee.at_most
+    budget = bracket.budget.share(SEARCH_SHARE if limit is None else 1.0)
+    at_once = cache(lambda: bracket.take(whole(loop, net, bracket.aim)))
+    divisible = extent(loop.states + loop.parameters)[2]
+    if len(net.neurons) <= QUICK_NEURONS or not divisible:
+        at_once()
+    if bracket.closed or bracket.upper <= bracket.aim or not divisible:
+        return not bracket.closed
+    way, plan = _best_way(bracket, net, budget)
+    if plan.goal > bracket.aim:
+        at_once()
+        bracket.climb(bracket.gains.swarm(budget.share(0.15)), 12)
+    little = plan.goal * min(WORTHWHILE, (bracket.upper / bracket.aim) ** 0.3) > bracket.upper
+    if bracket.closed or (little and (limit is None or bracket.answered)):
+        return False
+
+    def answered(upper: float) -> bool:
+        return bracket.answered or (limit is not None and upper <= limit)
+
+    found, stalled = descend(way, plan, bracket.look, answered, budget)
+    bracket.take(found)
+    if not bracket.closed:
+        at_once()
+    return stalled
+
+
+def _best_way(bracket: _Bracket, net: Stages, budget: Budget) -> tuple[Way, Plan]:
+    """The way that should come nearest to the aim in the time, and of those that reach it, the cheapest."""
+    first, *others = ways(bracket.loop, bracket.guarantee, net, bracket.apex, bracket.gains.reverse)
+    best = first, trial(first, bracket.gains, bracket.aim, budget)
+    for way in others:
+        (known, plan), closes = best, best[1].goal <= bracket.aim
+        hopeless = way.order < known.order or way.cost > 20 * known.cost or plan.cells * known.cost < LONG_SEARCH
+        if budget.left > 0 and not (closes and hopeless):
+            rival = way, trial(way, bracket.gains, bracket.aim, budget)
+            best = min(best, rival, key=lambda entry: (entry[1].goal, entry[1].cells * entry[0].cost))
+    return best
 
 
 def _apex(loop: Loop, guarantee: Lipschitz) -> Vector | None:
@@ -171,7 +215,7 @@ def _attempt(
     loop: Loop, guarantee: Lipschitz, upper: float, apex: Vector | None, budget: Budget, most: int
 ) -> list[Partition] | tuple[Stuck, float]:
     """The partitions; or where the search is stuck, with the least bound that has a chance there."""
-    condition, boxes = lipschitz.pieces(loop, guarantee, upper, apex)
+    condition, boxes = lipschitz.pieces(loop, guarantee, upper, apex, False)
     partitions = []
     for box in boxes:
         found = prove(condition, box, budget, most)

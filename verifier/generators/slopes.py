@@ -1,0 +1,110 @@
+"""The two ways to bound a network's gain on a cell: from its neurons' slopes, or from its enclosed Jacobian."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from verifier.bounds import kernel
+from verifier.bounds.partition import Method, Partition, Task, obligation
+from verifier.bounds.tape import lower
+from verifier.bounds.threads import spread
+from verifier.checkers import lipschitz, slopes
+from verifier.checkers.claims import Rejected, Vector
+from verifier.checkers.lipschitz import GAIN, LipschitzBound
+from verifier.checkers.slopes import SlopeBound, Steepness
+from verifier.checkers.stages import Stages, stages
+from verifier.generators.descent import SLACK, Way
+from verifier.problem.adjoints import gradients
+from verifier.problem.conditions import margin
+from verifier.problem.derivatives import jacobian
+from verifier.problem.graph import Array, Op, variable
+from verifier.problem.model import Lipschitz, Loop, names
+
+RUNGS = np.array([1, *(1 + 0.005 * 1.8 ** np.arange(18))])
+"""A matrix's norm is only ever shown to be below a number, so these multiples of the aim are tried side by side."""
+ZONOTOPES = Method(1, 2000)
+FEW_INPUTS = 8
+"""With more, cells are dear and seldom enough."""
+PORTION = 192
+"""The cells that one worker takes at a time."""
+
+
+def network(loop: Loop, guarantee: Lipschitz) -> Stages | None:
+    """None if the function is no network."""
+    try:
+        net = stages(loop, guarantee)
+    except Rejected:
+        return None
+    return net if net.neurons else None
+
+
+def kinked(net: Stages) -> bool:
+    """Whether most neurons have kinks. Of those, only the few that switch on a cell leave its Jacobian in doubt."""
+    return 2 * sum(neuron.node.op is Op.KINK for neuron in net.neurons) > len(net.neurons)
+
+
+def whole(loop: Loop, net: Stages, aim: float) -> tuple[float, SlopeBound]:
+    """LipSDP with the slopes that the neurons have within the limits."""
+    [task], found = slopes.tasks(loop, net, aim, None), []
+    efforts: tuple[Literal[0, 2], ...] = (0, 2) if len(net.neurons) <= slopes.MANY_DOUBTS[0] else (2,)
+    for effort in efforts:
+        upper = float(replace(task, effort=effort).gains(task.low[None], task.high[None], ZONOTOPES)[0] * SLACK)
+        found.append((upper, SlopeBound(upper, (Partition(method=ZONOTOPES),), effort=effort)))
+        if upper <= aim:
+            break
+    return min(found, key=lambda entry: entry[0])
+
+
+def _some_gains(task: Steepness, corners: tuple[Array, Array]) -> Array:
+    return task.gains(*corners, ZONOTOPES)
+
+
+def by_slopes(loop: Loop, net: Stages, apex: Vector | None) -> Way:
+    width = len(loop.states)
+
+    def gains(task: Steepness, low: Array, high: Array, aim: float) -> Array:
+        parts = [(low[at : at + PORTION], high[at : at + PORTION]) for at in range(0, len(low), PORTION)]
+        return np.concatenate([*spread(_some_gains, task, parts, here=len(parts) == 1)])
+
+    def places(points: Array) -> Array:
+        if apex is None:
+            return points
+        return np.hstack([apex + points[:, width, None] * (points[:, :width] - apex), points[:, width + 1 :]])
+
+    return Way(slopes.tasks(loop, net, 0.0, apex), gains, 1, places, ZONOTOPES, partial(SlopeBound, apex=apex))
+
+
+def by_jacobian(loop: Loop, guarantee: Lipschitz, reverse: bool, methods: Sequence[Method]) -> list[Way]:
+    condition, [box] = lipschitz.pieces(loop, guarantee, 0.0, None, reverse)
+    task, vector = obligation(condition, box), min(len(guarantee.function), len(loop.states)) == 1
+    if vector:  # its margin is its squared length less the squared aim
+        tape = task.tape(methods[0])
+    else:
+        rows = (gradients if reverse else jacobian)(guarantee.function, names(loop.states))
+        tape = lower(task.names, watched=[margin(lipschitz.norm_within(rows, r * variable(GAIN))) for r in RUNGS])
+
+    def gains(method: Method, task: Task, low: Array, high: Array, aim: float) -> Array:
+        low, high = low.copy(), high.copy()
+        low[:, -1] = high[:, -1] = aim
+        tops = kernel.run(tape, kernel.boxes(low, high, method.order, task.axes), method.symbols).high
+        bounds = np.where(tops <= 0, aim * RUNGS[: tops.shape[1]], np.inf).min(axis=1)
+        return np.fmin(bounds, np.sqrt(aim**2 + np.abs(tops[:, 0]))) if vector else bounds
+
+    certificate = partial(LipschitzBound, reverse=reverse)
+    return [Way([task], partial(gains, m), 3, lambda points: points[:, :-1], m, certificate) for m in methods]
+
+
+def ways(loop: Loop, guarantee: Lipschitz, net: Stages, apex: Vector | None, reverse: bool) -> list[Way]:
+    """Those worth a trial. Slopes come last, since on smooth neurons their excess shrinks slowly."""
+    if kinked(net):
+        return [by_slopes(loop, net, apex)]
+    plain, careful = [Method(2, 0)], [Method(2, 2000), ZONOTOPES]
+    if len(loop.states) > FEW_INPUTS:
+        return [*by_jacobian(loop, guarantee, reverse, [ZONOTOPES]), by_slopes(loop, net, apex)]
+    found = by_jacobian(loop, guarantee, False, plain if reverse else plain + careful)
+    return [*found, *(by_jacobian(loop, guarantee, True, careful) if reverse else ()), by_slopes(loop, net, apex)]
