@@ -133,9 +133,7 @@ def find_gain(loop: Loop, guarantee: Lipschitz, budget: Budget) -> Search:
     """Aims just above the attained gain. Where few cells do not get there, a network's bound is lowered steadily."""
     bracket, few = _Bracket(loop, guarantee, budget), len(loop.states) <= FEW_INPUTS
     weights = sum(node.data.weights.size for node in walk(guarantee.function) if node.op is Op.LAYER)
-    most = min(FINEST = 1.0005
-"""An `at_most` within this factor of the attained gain is left to `prove`, which can show even a tie."""
-QUICK_CELLS, QUICK_WORK // (1 + weights * len(loop.states) ** 2)) if few else QUICK_CELLS // 100
+    most = min(QUICK_CELLS, QUICK_WORK // (1 + weights * len(loop.states) ** 2)) if few else QUICK_CELLS // 100
     net, endless = network(loop, guarantee), np.isinf(ends(loop.states)).any()
     if few and not (net and (kinked(net) or endless or most < FEWEST_CELLS)):
         bracket.aim_close(most)
