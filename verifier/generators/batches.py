@@ -101,6 +101,11 @@ def _step(task: Obligation, method: Method, batch: Batch) -> Step:
     return Step(codes.tobytes(), weights, corners, margin)
 
 
+def halves_along(low: Array, high: Array, axes: np.ndarray) -> tuple[Array, Array]:
+    """Each cell's two halves along each of the axes, by cell and then by axis."""
+    return halve(np.repeat(low, len(axes), axis=0), np.repeat(high, len(axes), axis=0), np.tile(axes, len(low)))
+
+
 def middle(low: Array, high: Array) -> Array:
     return np.clip(0.5 * np.maximum(low, -1e300) + 0.5 * np.minimum(high, 1e300), low, high)
 
@@ -123,8 +128,7 @@ def _weights(task: Obligation, low: Array, high: Array, bottom: Array, top: Arra
     """
     axes, some = np.array(task.axes), slice(None, None, -(-len(low) // SAMPLE) | 1)
     low, high, before = low[some], high[some], np.array([top, top - bottom])[:, some, None, None]
-    halves = halve(np.repeat(low, len(axes), axis=0), np.repeat(high, len(axes), axis=0), np.tile(axes, len(low)))
-    bottom, top = task.bound(*halves, method)
+    bottom, top = task.bound(*halves_along(low, high, axes), method)
     after = np.array([top, top - bottom]).reshape(2, len(low), len(axes), 2)
     left = np.where(np.isnan(after), 1.0, np.where(np.isnan(before), 0.0, np.clip(after / (before + 1e-300), 0.0, 1.0)))
     lower, narrower = 1.0 - left.mean(axis=(1, 3))

@@ -12,9 +12,9 @@ import numpy as np
 
 from verifier.bounds.flow import BATCH, Scheme
 from verifier.bounds.kernel import enclose
-from verifier.bounds.partition import halve
 from verifier.checkers.reach import Course, Tube
 from verifier.checkers.witness import Witness
+from verifier.generators.batches import halves_along
 from verifier.generators.bisection import Stuck, prove
 from verifier.generators.jumps import find_past_jumps, jumps
 from verifier.generators.obstacles import place
@@ -182,7 +182,7 @@ class _Splitter:
     def _weigh_splits(self, some: Any) -> tuple[Array, Array, Array]:
         """The gain of halving each axis, the cells' own trials, and those of their middle points."""
         low, high, middle, count = self.tree.low[some], self.tree.high[some], self._middles(some), len(self.axes)
-        halves = halve(np.repeat(low, count, axis=0), np.repeat(high, count, axis=0), np.tile(self.axes, len(some)))
+        halves = halves_along(low, high, self.axes)
         rows = self.trials.run(self.course, np.vstack([low, middle, halves[0]]), np.vstack([high, middle, halves[1]]))
         parents, points, children = np.split(rows, [len(some), 2 * len(some)])
         gains = gain(parents[:, None, None], children.reshape(len(some), count, 2, rows.shape[1]), by_margin=True)
