@@ -84,9 +84,11 @@ def workers(count: int | None = None, remote: Remote | None = None) -> Iterator[
 
 def together(job: Callable[[], None], most: int) -> None:
     """Runs `job` on up to `most` threads, this one included. A run that starts late must find nothing left to do."""
-    pool = team().pool
-    others = [pool.submit(job) for _ in range(min(team().threads, most) - 1)] if pool else []
+    pool, offer = team().pool, {job}  # a cancelled run stays in the queue of a busy pool, and must not hold the data
+    count = min(team().threads, most) - 1
+    others = [pool.submit(lambda: [each() for each in offer.copy()]) for _ in range(count)] if pool else []
     job()
+    offer.clear()
     for other in others:
         if not other.cancel():
             other.result()
