@@ -1,4 +1,4 @@
-"""A reach guarantee for a loop that jumps. Three methods take turns, with more time in each round.
+"""A reach guarantee for a loop that jumps. Three methods take turns, with more work in each round.
 
 A plain tube serves where jumps are few or small; a leaning one where a relay chatters, in any dimension; and a sweep
 follows any switching, in few dimensions.
@@ -7,7 +7,6 @@ follows any switching, in few dimensions.
 from __future__ import annotations
 
 import itertools
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -19,15 +18,16 @@ from verifier.checkers import sweep
 from verifier.checkers.claims import Rejected, Vector, require
 from verifier.checkers.reach import Course, Tube
 from verifier.checkers.sweep import Sweep
-from verifier.generators.schemes import Tuning
-from verifier.generators.search import Budget, OutOfTime, Search
+from verifier.generators.schemes import Tuning, effort
+from verifier.generators.search import Budget, OutOfTime, Search, Turn
+from verifier.generators.trials import PERIOD
 from verifier.problem.choices import jumps_with
 from verifier.problem.graph import Array
 from verifier.problem.model import Loop, Reach, ends, names
 
 LEANS = (1.0, 0.75)
 FIRST_TURN = 0.25
-"""In seconds."""
+"""In the work of a `Turn`."""
 FEW = 3
 """In up to this many dimensions, sweeps get most of the time."""
 STRIDES = (1, 16)
@@ -65,23 +65,23 @@ def find_past_jumps(
         return len(plain) + sum(search.alive for search, _ in shares)
 
     def stint(seconds: float) -> Budget:
-        alone = searches() == 1
-        return budget if alone else Budget(min(budget.deadline, time.monotonic() + seconds), budget.progress)
+        return budget if searches() == 1 else replace(budget, turn=Turn(seconds))
 
     while not best.shortfalls or (budget.left > 0 and searches()):
         for search, share in shares:
             with suppress(OutOfTime):
                 if certificate := search.resume(stint(seconds * share)):
                     return Search((certificate,), notes={"sweep": f"up to {search.most:,} sets a period"})
-        began = time.monotonic()
+        used = 0.0
         for option in list(plain):
             found = split(option, own := stint(seconds))
             if not found.shortfalls:
                 return found
             best = best if option.lean else found
-            if own.left > 0:  # it gave up, so more time would not help
+            used += seconds - own.turn.work if own.turn else 0.0
+            if not own.over:  # it gave up, so more time would not help
                 plain.remove(option)
-        seconds = max(3 * seconds, time.monotonic() - began)
+        seconds = max(3 * seconds, used)
     more = f"; following the jumps each way, {sweeps.failure}" * bool(sweeps.failure)
     return replace(best, shortfalls=tuple(replace(s, reason=s.reason + more) for s in best.shortfalls))
 
@@ -113,7 +113,7 @@ class _Sweeps:
         scheme = replace(tuning, room=2).scheme(len(low))
         self.course = Course(loop, guarantee, msgspec.structs.replace(scheme, order=1), 1)
         self.start, self.failure, self.most, self.reached = start, "", 0, 0
-        self.options = self._options()
+        self.options, self.effort = self._options(), 2e-6 + effort(self.course.flow)
         self.option = next(self.options, None)
 
     @property
@@ -139,6 +139,7 @@ class _Sweeps:
 
         def watch(period: int, sets: int) -> None:
             budget.spend()
+            budget.charge(sets * self.effort + 3 * PERIOD)
             self.most, self.reached = max(self.most, sets), max(self.reached, period)
             require(next(turns) <= 2 * self.course.periods, "the boxes do not settle")
             budget.progress(f"following the jumps each way: {sets:,} sets in period {period:,}")

@@ -14,20 +14,39 @@ class OutOfTime(Exception):
     """Leaves a search from deep inside. Whoever catches it answers with what is proved so far."""
 
 
+@dataclass
+class Turn:
+    """The work that is left to one of several rival methods, in rough seconds of one core.
+
+    It comes from a count of operations, so that the winner depends neither on the machine nor on the workers.
+    """
+
+    work: float
+
+
 @dataclass(frozen=True)
 class Budget:
     """`deadline` is on the clock of `time.monotonic`. `progress` shows one short line to the user."""
 
     deadline: float = math.inf
     progress: Callable[[str], None] = lambda line: None
+    turn: Turn | None = None
 
     @property
     def left(self) -> float:
         return self.deadline - time.monotonic()
 
+    @property
+    def over(self) -> bool:
+        return self.left < 0 or (self.turn is not None and self.turn.work < 0)
+
     def spend(self) -> None:
-        if self.left < 0:
+        if self.over:
             raise OutOfTime
+
+    def charge(self, work: float) -> None:
+        if self.turn:
+            self.turn.work -= work
 
     def enforced(self) -> AbstractContextManager[None]:
         """Inside this block, OutOfTime also comes from the middle of a long run of the kernel."""
@@ -41,7 +60,7 @@ class Budget:
 
     def share(self, fraction: float) -> "Budget":
         """A budget for one stage, which leaves the rest of the time to later ones."""
-        return Budget(time.monotonic() + fraction * self.left, self.progress)
+        return Budget(time.monotonic() + fraction * self.left, self.progress, self.turn)
 
 
 UNLIMITED = Budget()

@@ -11,12 +11,14 @@ from verifier.bounds.flow import Period
 from verifier.bounds.threads import far, portion
 from verifier.checkers.reach import Course
 from verifier.generators.journal import remembered
-from verifier.generators.schemes import noise
+from verifier.generators.schemes import effort, noise
 from verifier.generators.search import Budget
 from verifier.problem.graph import Array
 
 LOST = 30.0
 """A cell whose noise is this many times the range of the simulated states is split rather than followed further."""
+PERIOD = 2e-4
+"""The seconds that a period takes, however few its cells are."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,12 @@ class Trials:
     def run(self, course: Course, low: Array, high: Array) -> Array:
         """For each cell a row: its top margin, its life as a share of the horizon, and its noise in 64 periods."""
         inputs = course.flow.scheme, course.periods, self.sizes, low, high
-        return remembered(lambda: self._shared(course, low, high), np.ndarray, *inputs)
+        self.budget.spend()
+        rows = remembered(lambda: self._shared(course, low, high), np.ndarray, *inputs)
+        if self.budget.turn:
+            lives = 1 + rows[:, 1] * (course.periods + 1)
+            self.budget.charge(lives.sum() * effort(course.flow) + lives.max() * PERIOD)
+        return rows
 
     def _shared(self, course: Course, low: Array, high: Array) -> Array:
         """A set's variables are the axes that any cell of its batch is wide in, so mixed cells stay together."""
