@@ -15,7 +15,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import Context
 from hashlib import sha256
-from threading import Event, Lock
+from threading import Event, Lock, Thread
 from typing import Any, Protocol, TypeAlias
 from uuid import uuid4
 
@@ -60,11 +60,20 @@ def connected(address: str | None) -> Iterator[Client | None]:
         import distributed
     except ImportError:
         raise BadInput("--scheduler needs Dask; install it with: pip install 'dask[distributed]'") from None
+    answer = Future[Any]()
+
+    def connect() -> None:
+        try:
+            answer.set_result(distributed.Client(match[0].rstrip("/"), timeout=CONNECT_SECONDS, set_as_default=False))
+        except Exception as error:
+            answer.set_exception(error)
+
+    Thread(target=connect, daemon=True).start()  # Dask waits for ever on a port that is open but says nothing
     try:
-        client = distributed.Client(match[0].rstrip("/"), timeout=CONNECT_SECONDS, set_as_default=False)
+        client = answer.result(2 * CONNECT_SECONDS)
     except Exception as error:
         raise BadInput(
-            f"--scheduler: no Dask scheduler answers at {address} ({error or type(error).__name__}); "
+            f"--scheduler: no Dask scheduler answers at {address} ({str(error) or 'it is silent'}); "
             "start one with `dask scheduler`, or correct the address"
         ) from None
     with client:
@@ -155,7 +164,7 @@ class _Post:
 
     def _threads(self) -> int:
         with _blaming_workers():
-            return sum(self.client.nthreads().values())
+            return sum(self.client.nthreads(callback_timeout=10 * CONNECT_SECONDS).values())
 
     def _require_workers(self) -> None:
         """Dask would wait for ever."""

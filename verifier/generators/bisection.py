@@ -22,7 +22,7 @@ from verifier.problem.conditions import Condition
 from verifier.problem.graph import Array
 from verifier.problem.model import Range
 
-MOST_CELLS = 200_000_000
+MOST_CELLS = 190_000_000
 """A tree has a byte for each cell visited, and one of this size still fits in a certificate."""
 LONGEST_BATCH = 1.5
 """In the seconds of `kernel.cost`. Dearer batches are shared out cell by cell, and not as subtrees."""

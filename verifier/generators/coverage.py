@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from verifier.generators.metric import Plant
 from verifier.generators.obstacles import place
 from verifier.generators.planner import Planner, Plans
 from verifier.generators.regularity import FLOOR, POINT, Sketcher
+from verifier.generators.resuming import stage
 from verifier.generators.returns import Returns
 from verifier.generators.sampling import scatter
 from verifier.generators.search import Budget, Search, Shortfall
@@ -33,7 +35,7 @@ ADVICE = "train the network further or make it larger, or raise `approximation_e
 
 
 def find_imitation(loop: Loop, guarantee: Imitation, budget: Budget) -> Search:
-    robust = find_tightening(guarantee.mpc, budget.share(0.25))
+    robust = stage("tightening", partial(find_tightening, guarantee.mpc), budget.share(0.25))
     plans = [tube(guarantee.mpc, found.design) for found in robust.certificates if isinstance(found, Tightening)]
     if not (plans and (plans[0].limits[0] < plans[0].limits[1]).all()):
         return robust

@@ -16,6 +16,7 @@ from verifier.bounds.flow import Flow
 from verifier.bounds.kernel import Sets
 from verifier.bounds.values import TERMS
 from verifier.checkers.journeys import Extent, Travel, nowhere
+from verifier.generators.journal import remembered
 from verifier.generators.schemes import effort, noise
 from verifier.generators.search import Budget
 from verifier.generators.tree import Tree
@@ -27,6 +28,7 @@ FIRST_FLIGHT = 12
 LONGEST_WAIT = 6
 MOST_NOISE = 0.25
 Aim = tuple[Flow, Callable[[Sets], Any]]
+_Flown: Any = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, float, float]
 
 
 class Flights:
@@ -84,7 +86,20 @@ class Flights:
         order = np.argsort(times, kind="stable")
         size = max(self.flow.batch(self.travel.forks) // self.travel.parts.count(0), 1)
         for at in range(0, len(nodes), size):
-            self._together(nodes[order[at : at + size]], 1.5 * times[order[at : at + size]] + 20)
+            self._fly_or_recall(nodes[order[at : at + size]], 1.5 * times[order[at : at + size]] + 20)
+
+    def _fly_or_recall(self, nodes: Any, patience: Array) -> None:
+        """A step of the journal, which holds all that `_together` changes. The work so far stands for the history."""
+        tree, notes = self.tree, self.notes
+
+        def fly() -> tuple[Any, ...]:
+            with self.budget.enforced():
+                self._together(nodes, patience)
+            return tree.value[nodes], tree.label[nodes], notes[nodes], *self.extent, self.work
+
+        inputs = self.travel, self.sizes, self.work, nodes, tree.low[nodes], tree.high[nodes], notes[nodes], patience
+        tree.value[nodes], tree.label[nodes], rows, *extent, self.work = remembered(fly, _Flown, *inputs)
+        notes[nodes], self.extent = rows.view(notes.dtype), Extent(*extent)
 
     def _together(self, nodes: Any, patience: Array) -> None:
         tree, notes, hopes = self.tree, self.notes, self._hopes()

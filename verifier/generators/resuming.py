@@ -1,13 +1,16 @@
-"""One guarantee's search as a whole step of the journal, so that a later run goes straight to its check."""
+"""A guarantee's search, or a stage of it, as one step of the journal, so that a later run goes straight past it."""
 
 from __future__ import annotations
 
+import operator
 import time
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import msgspec
 
+from verifier.checkers.registry import KINDS
 from verifier.generators import journal
 from verifier.generators.search import Budget, Search, Shortfall
 from verifier.guarantee.judge import kind
@@ -28,12 +31,29 @@ class Found(NamedTuple):
 
 
 def search_or_recall(search: Callable[[Budget], Search], seconds: float, progress: Callable[[str], None]) -> Found:
+    """A search that its time limit ended with nothing open is recalled only under the same limit."""
     pages, start = journal.Pages("search", seconds), time.monotonic()
     if (found := pages.recall(Found)) is None:
-        answer = search(budget := Budget(start + seconds, progress))
-        late = budget.left < 0
-        certificates = tuple((kind(each), msgspec.json.encode(each)) for each in answer.certificates)
-        found = Found(certificates, answer.shortfalls, dict(answer.notes), late)
+        found = _written(search(budget := Budget(start + seconds, progress)), budget)
         if not found.cut_short and time.monotonic() - start >= journal.DEAR:
             pages.keep(found)
     return found
+
+
+def stage(name: str, search: Callable[[Budget], Search], budget: Budget) -> Search:
+    """A part of a guarantee's search that depends only on the guarantee and on `name`."""
+    pages, start = journal.Pages("stage", name), time.monotonic()
+    if found := pages.recall(Found):
+        decoder = msgspec.json.Decoder(reduce(operator.or_, KINDS))
+        return Search(tuple(decoder.decode(text) for _, text in found.certificates), found.shortfalls, found.notes)
+    answer = search(budget)
+    dear = journal.current() and time.monotonic() - start >= journal.DEAR
+    if dear and not ((found := _written(answer, budget)).late or found.cut_short):
+        pages.keep(found)
+    return answer
+
+
+def _written(answer: Search, budget: Budget) -> Found:
+    late = budget.left < 0
+    certificates = tuple((kind(each), msgspec.json.encode(each)) for each in answer.certificates)
+    return Found(certificates, answer.shortfalls, dict(answer.notes), late)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from verifier.checkers.invariant import Anchor, Invariant
 from verifier.generators.basin import basin_over, largest_basin
 from verifier.generators.escapes import find_escape
 from verifier.generators.invariant import find_invariant
+from verifier.generators.resuming import stage
 from verifier.generators.sampling import scatter
 from verifier.generators.schemes import tune
 from verifier.generators.search import Budget, OutOfTime, Search, Shortfall
@@ -21,7 +23,7 @@ from verifier.problem.model import Loop, Stability, ends
 
 
 def find_stability(loop: Loop, guarantee: Stability, budget: Budget) -> Search:
-    found = find_cores(loop, guarantee, budget)
+    found = stage("cores", partial(find_cores, loop, guarantee), budget)
     claims = [claim for certificate in found.certificates for claim in promised(loop, guarantee, certificate)]
     core = next((claim for claim in claims if isinstance(claim, Core)), None)
     if guarantee.method == "lmi" or any(isinstance(claim, Holds) for claim in claims):
