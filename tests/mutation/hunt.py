@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from collections import Counter
 
@@ -57,6 +58,8 @@ class Hunt:
                 self.alive.remove(mutant)
             self.spent[mutant] += sum(os.times()[2:4]) - start
             self.record.note(mutant, test, killed)
+        if switches.differing:
+            print(f"{len(self.alive)} alive, after {len(switches.differing)} met {test}", file=sys.stderr)
         if time.monotonic() > self.saved + SAVE_SECONDS:
             self.save()
 
