@@ -10,6 +10,8 @@ from verifier.bounds.flow import Rung, Scheme
 from verifier.bounds.taylor import Rule
 from verifier.checkers.journeys import Patch
 from verifier.guarantee.judge import judge
+from verifier.problem.conditions import margin
+from verifier.problem.evaluate import evaluate
 from verifier.problem.reader import read_problem
 
 
@@ -53,6 +55,11 @@ def tree(depth, width=1):
 def interval(low, high, depth=0, marks=None):
     """A patch of one state, in equal cells from left to right."""
     return Patch((low,), (high,), tree(depth), bytes(marks or np.ones(2**depth, np.uint8)))
+
+
+def true_at(condition, point):
+    """In plain floating point, which is exact for the small dyadic numbers of a test."""
+    return bool(evaluate([margin(condition)], point)[0] <= 0)
 
 
 def judged(loop, guarantee, *certificates):

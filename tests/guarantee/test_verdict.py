@@ -132,6 +132,26 @@ def test_assumptions_that_contradict_each_other_are_not_granted(assume, verdict)
     assert judged("a", failure, assume=list(assume)).verdict == verdict
 
 
+def test_the_least_is_taken_on_trust():
+    assert judged("a", shows("a", "b"), assume=["a", "b"]).assumptions == ["b"]
+    finding = judged("a", shows("a", "b"), assume=["a"])
+    assert (finding.verdict, finding.assumptions) == ("conditional", ["a"])
+
+
+def test_a_failure_counts_only_if_it_is_established():
+    failures = [Theorem(Failure("main", "a", "it fails"), premises) for premises in ((), (need("open"),))]
+    assert [statuses(judged("a", failure))["a"] for failure in failures] == ["false", "open"]
+
+
+def test_a_premise_that_is_proved_is_not_shown_as_false():
+    assert statuses(judged("ab", shows("a"), refutes("main", broken=("a", "b"))))["a"] == "proved"
+
+
+@pytest.mark.parametrize("second", [need("a", 0.5), need("a", 2), Premise("b", "toy", Bounded("a"))])
+def test_open_premises_that_differ_are_all_shown(second):
+    assert len(judged([need("a"), second]).steps) == 2
+
+
 def test_both_proved_and_refuted_is_a_fault():
     with pytest.raises(Contradiction):
         judged("a", shows("a"), refutes("main"))

@@ -1,6 +1,6 @@
 """Mutation testing of the trusted code. It exits with 0 only if a test kills each mutant that is not in harmless.toml.
 
-Results are kept in .mutants/, so a later run tries only the mutants and tests whose files have changed.
+Results are kept in .mutants/, so a later run tries only the functions and the files of tests that have changed.
 """
 
 import argparse

@@ -21,7 +21,10 @@ EFFECTS = {"require", "append", "add", "update", "callback", "watch", "__init__"
 
 @dataclass(frozen=True, eq=False)
 class Mutant:
-    """`code` takes the place of the expression `node`. `name` holds no line number, so it outlives other edits."""
+    """`code` takes the place of the expression `node`. `name` holds no line number, so it outlives other edits.
+
+    `context` is the code of the function that it is in.
+    """
 
     path: Path
     name: str
@@ -29,6 +32,7 @@ class Mutant:
     node: ast.expr
     code: str
     compiled: bool
+    context: str
 
     def source(self):
         rows, node = self.path.read_bytes().splitlines(keepends=True), self.node
@@ -106,11 +110,11 @@ def logic(node, place):
             links = [ast.Compare(a, [op], [b]) for a, op, b in zip(sides, ops, others, strict=False)]
             for link in links if place.passes and len(links) > 1 else ():
                 yield "part", node, " and ".join(ast.unparse(it) for it in links if it is not link)
-            for op in (op for op in ops if type(op) in swaps):
+            for at in (at for at, op in enumerate(ops) if type(op) in swaps):
                 yield (
                     "strict",
                     node,
-                    ast.unparse(changed(node, ops=[swaps[type(op)]() if it is op else it for it in ops])),
+                    ast.unparse(changed(node, ops=[*ops[:at], swaps[type(ops[at])](), *ops[at + 1 :]])),
                 )
         case ast.Call(args=[_, _]), "below":
             yield "strict", node, renamed(node, "at_most")
@@ -142,6 +146,8 @@ def mentions(function, text):
 
 def runnable(kind, node, new):
     """The code of a change. It is never stricter on an empty collection, and needs no name that the file may lack."""
+    if kind == "all" and isinstance(node.func, ast.Name):
+        return f"{new[:3]}(list({ast.unparse(node.args[0])}) or [{called(node) == 'all'}])"
     if kind == "all":
         return f"({ast.unparse(node)}) {'|' if called(node) == 'all' else '&'} ({new})"
     if called(node) == "below" and kind == "strict":
@@ -172,5 +178,6 @@ def mutants(path):
         if path.parent.name != "bounds" or kind in KINDS_OF_BOUNDS:
             seen[name := f"{'.'.join(place.names)}: {ast.unparse(node)} -> {new}"] += 1
             name += f" ({seen[name]})" * (seen[name] > 1)
-            found.append(Mutant(path, name, kind, node, runnable(kind, node, new), numba or not place.function))
+            code, context = runnable(kind, node, new), ast.unparse(place.function or tree)
+            found.append(Mutant(path, name, kind, node, code, numba or not place.function, context))
     return tree, found

@@ -11,9 +11,8 @@ def text_of(path):
     return sha256(Path(path).read_bytes()).hexdigest() if Path(path).is_file() else ""
 
 
-def stamp(name, path):
-    """It changes with any edit of the file."""
-    return sha256(f"{name} {text_of(path)}".encode()).hexdigest()[:12]
+def stamp(name, text):
+    return sha256(f"{name} {text}".encode()).hexdigest()[:12]
 
 
 def key(mutant):
@@ -21,16 +20,16 @@ def key(mutant):
 
 
 def of_test(test):
-    return stamp(test, test.partition("::")[0])
+    return stamp(test, text_of(test.partition("::")[0]))
 
 
 @cache
 def of_mutant(mutant):
-    return stamp(key(mutant), mutant.path)
+    return stamp(key(mutant), mutant.context)
 
 
 class Record:
-    """A result stands until the file of its mutant or of its test changes. Then it only says what to try first."""
+    """A result stands until its mutant's function or its test's file changes. Then it only says what to try first."""
 
     def __init__(self, file, again):
         self.file, saved = file, json.loads(file.read_text()) if file.exists() else {}

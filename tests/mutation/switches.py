@@ -47,6 +47,8 @@ def differs(mutant, value, other):
     """False only if the mutant gives the same value. Equal numbers count as the same, whatever their type."""
     if mutant.code in ("True", "False"):
         return not np.all(value == (mutant.code == "True"))
+    if mutant.kind == "all" and isinstance(mutant.node.func, ast.Name):  # its items may have been used up
+        return value != (mutant.node.func.id == "all")
     if mutant.kind == "step":
         return True
     try:
