@@ -6,12 +6,14 @@ from dataclasses import replace
 import pytest
 
 from tests.loops import stated, true_at
-from verifier.bounds.partition import Partition
+from verifier.bounds.partition import Method, Partition
 from verifier.checkers import lipschitz, registry
 from verifier.checkers.claims import Rejected
 from verifier.checkers.layers import NormProduct
 from verifier.checkers.lipschitz import LipschitzBound, Pair
 from verifier.checkers.neurons import neurons
+from verifier.checkers.slopes import SlopeBound
+from verifier.checkers.stages import FACTOR_SLIPS, stages
 from verifier.checkers.witness import Steep, Witness
 from verifier.problem import functions as fn
 from verifier.problem.graph import constant, variable, weighted_sum
@@ -25,8 +27,8 @@ def problem(function):
     return stated({"x": None}, keys, "[parameters]\np = { between = [0, 2] }", "[-1, 1]")
 
 
-def built(function, low=0.0, high=2.0):
-    return Loop((Range("x", -1, 1),), parameters=(Range("p", low, high),)), Lipschitz(name="g", function=(function,))
+def built(function):
+    return Loop((Range("x", -1, 1),), parameters=(Range("p", 0, 2),)), Lipschitz(name="g", function=(function,))
 
 
 @pytest.mark.parametrize(
@@ -41,6 +43,29 @@ def test_every_link_has_a_positive_norm(norms, message):
 
 def test_a_neuron_lies_deeper_than_all_that_it_reads():
     assert neurons(*problem("tanh(x + 5*tanh(x))")).layers == [[0], [1], [2]]
+    assert stages(*problem("tanh(x + 5*tanh(x))")).chain.heights == [1, 1, 1, 1]
+
+
+def test_the_roundings_of_every_output_are_counted():
+    assert stages(*problem("[x, x/3]")).chain.slips >= FACTOR_SLIPS
+
+
+@pytest.mark.parametrize(
+    ("function", "changes", "message"),
+    [
+        ("x + 1e-200*tanh(x)", {}, "too small or too large"),
+        ("x + 1e40*tanh(x)", {}, "too small or too large"),
+        ("p*tanh(x)", {}, "is uncertain"),
+        ("3*tanh(x)", {}, "not shown on one of its cells"),
+        ("tanh(x)", {"upper": -1.0}, "negative or not finite"),
+        ("tanh(x)", {"upper": math.inf}, "negative or not finite"),
+        ("tanh(x)", {"partitions": ()}, "one partition for each piece"),
+        ("tanh(x)", {"partitions": (Partition(method=Method(choices=1)),)}, "not one for slopes"),
+    ],
+)
+def test_a_wrong_bound_from_slopes(function, changes, message):
+    with pytest.raises(Rejected, match=message):
+        registry.check(*problem(function), SlopeBound(**({"upper": 2.0, "partitions": (Partition(),)} | changes)))
 
 
 @pytest.mark.parametrize(
@@ -59,9 +84,10 @@ def test_what_is_almost_a_gate_or_a_factor_is_refused(function):
 
 
 @pytest.mark.parametrize("ends", [(0.0, math.inf), (-math.inf, 0.0)])
-def test_a_factor_is_bounded(ends):
+def test_a_factor_is_bounded_at_both_ends(monkeypatch, ends):
+    monkeypatch.setattr("verifier.checkers.neurons.enclose", lambda *given: [[end] for end in ends])
     with pytest.raises(Rejected, match="may be undefined"):
-        neurons(*built(P * X, *ends))
+        neurons(*built(P * X))
 
 
 def test_every_pivot_is_positive():
@@ -87,6 +113,11 @@ def test_the_function_is_defined_where_its_derivative_is():
 def test_there_is_some_piece_and_each_has_a_partition(end, apex):
     with pytest.raises(Rejected, match="pieces are wrong"):
         registry.check(Loop((Range("x", 0.0, end),)), built(X)[1], LipschitzBound(2.0, (), apex))
+
+
+def test_the_slopes_are_taken_on_some_piece():
+    with pytest.raises(Rejected, match="leaves no piece"):
+        registry.check(Loop((Range("x", 0.0, 0.0),)), built(X)[1], SlopeBound(2.0, (), (0.0,)))
 
 
 def test_a_gain_that_is_only_attained_refutes_nothing():

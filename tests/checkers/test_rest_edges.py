@@ -95,6 +95,14 @@ def test_the_flow_and_the_function_are_defined_below_the_bottom_level_too(plant,
         registry.check(*twins[1], certificate)
 
 
+@pytest.mark.parametrize(
+    ("sides", "clear"), [((0.125, 0), True), ((0.25, 0), False), ((1.5, 2), True), ((1, 2), False)]
+)
+def test_no_jump_touches_a_level(sides, clear):
+    problem = lyapunov({"x'": "-x"}, "{} if x > 0.3 else {}".format(*sides))
+    assert decrease.unbroken(*problem, Partition()) == clear
+
+
 def test_a_lyapunov_function_is_not_about_a_held_input():
     loop, guarantee = lyapunov({"x'": "-x"})
     with pytest.raises(Rejected, match="no held input"):

@@ -97,6 +97,12 @@ def test_an_interrupt_is_handled_once_the_bundle_is_whole(tmp_path, monkeypatch)
     assert seen == [True]
 
 
+def test_the_handlers_of_signals_are_put_back(tmp_path):
+    before = signal.getsignal(signal.SIGTERM)
+    save(tmp_path)
+    assert signal.signal(signal.SIGTERM, before) == before
+
+
 def test_a_file_is_replaced_whole_and_a_pipe_is_written_through(tmp_path):
     path = tmp_path / "new" / "file"
     saving.write_file(path, b"first")

@@ -15,7 +15,7 @@ RELAXED, TIGHTENED = {ast.Lt: ast.LtE, ast.Gt: ast.GtE}, {ast.LtE: ast.Lt, ast.G
 ENDS = {"low": "high", "high": "low", "least": "most", "most": "least"}
 EXTREMES = {"max": "min", "maximum": "minimum", "fmax": "fmin"}
 EXTREMES |= {b: a for a, b in EXTREMES.items()}
-EFFECTS = {"require", "append", "add", "update", "callback", "watch", "__init__"}
+EFFECTS = {"require", "append", "add", "update", "callback", "watch", "done", "__init__"}
 """Calls that stand alone as a statement, and are no step of a check."""
 
 

@@ -49,8 +49,6 @@ def differs(mutant, value, other):
         return not np.all(value == (mutant.code == "True"))
     if mutant.kind == "all" and isinstance(mutant.node.func, ast.Name):  # its items may have been used up
         return value != (mutant.node.func.id == "all")
-    if mutant.kind == "step":
-        return True
     try:
         same = value == other()
         return not (same.all() if isinstance(same, np.ndarray) else same)
@@ -68,11 +66,14 @@ class Wiring(ast.NodeTransformer):
         for number in (number for number in numbers if uncompiled or not self.switches.mutants[number].compiled):
             code = self.switches.mutants[number].code
             other = "None" if any(f"{name}(" in code for name in CONSUMING) else f"lambda: {code}"
-            switch = ast.parse(f"({code}) if __switches__.on == {number} else __switches__({number}, 0, {other})")
+            watch = f"__switches__({number}, __value__, {other})"
+            if self.switches.mutants[number].kind == "step":  # it matters most where it raises, and gives no value
+                watch = f"(__switches__({number}, None, None), __value__)[1]"
+            switch = ast.parse(f"({code}) if __switches__.on == {number} else {watch}", mode="eval").body
             for inner in ast.walk(switch):
                 ast.copy_location(inner, node)
-            switch.body[0].value.orelse.args[1] = wired
-            wired = switch.body[0].value
+            items = switch.orelse.args if isinstance(switch.orelse, ast.Call) else switch.orelse.value.elts
+            items[1], wired = wired, switch
         return wired
 
 
