@@ -27,7 +27,7 @@ PUBLISHED = {  # the best entry of 2026, and CORA.cpp; both as the CORA.cpp repo
     "reach_tora_sigmoid": (0.15, 0.28),
     "reach_unicycle": (7.09, 0.45),
 }
-PEER_SEARCH = 5.0
+PEER_SEARCH = 7.0
 PEER_LIMIT = 600.0
 
 
@@ -42,10 +42,11 @@ def _holds_simulations(path: Path, low: list[float], high: list[float]) -> bool:
 
 def _beside_immrax(python: str, runs: dict[Path, Run]) -> list[str]:
     missed = []
-    print(f"\nimmrax cannot refute. It may search for {PEER_SEARCH:g} s, or twice our time. Ratios are its over ours.")
+    print(f"\nimmrax cannot refute. Each of its two embeddings may search for {PEER_SEARCH:g} s, or for our time.")
+    print("A ratio is its time over ours.")
     header("case", "immrax", "its cells", "its seconds", "its compiling", "our seconds", "ratio", "with its compiling")
     for path, ours in runs.items():
-        task, search = tasks.flight(path), max(PEER_SEARCH, 2 * ours.seconds)
+        task, search = tasks.flight(path), max(PEER_SEARCH, ours.seconds)
         answer = None if isinstance(task, str) else tasks.ask(python, "immrax", task, search, limit=PEER_LIMIT)
         if not answer:
             why = f"skipped: {task}" if isinstance(task, str) else f"stopped after {PEER_LIMIT:g} s"

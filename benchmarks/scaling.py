@@ -51,7 +51,7 @@ def _workers(folder: Path, only: Only) -> list[str]:
     if not find_spec("distributed"):
         print("\nSkipped Dask: install the extra `dask`.")
         del teams["Dask"]
-    problems = {"generated lyapunov": member(folder, (4, 64, 3), "Tanh", "lyapunov", ripple=2000)}
+    problems = {"generated lyapunov": member(folder, (4, 64, 3), "Tanh", "lyapunov", ripple=RIPPLE / 100)}
     problems |= {name: path for case in ("reach_cartpole", "stability_vehicle") for name, path, _ in cases(case, only)}
     header("case", "workers", "one, s", "two, s", "ratio", "certificates")
     for name in filter(only.search, problems):

@@ -40,10 +40,10 @@ def _halves(cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def solve(task: Flight, limit: float) -> dict[str, Any]:
-    """Searches for `limit` processor seconds at most. A cell is halved where it moves the first layer most."""
+    """Each embedding has `limit` processor seconds. A cell is halved where it moves the first layer most."""
     jax.config.update("jax_enable_x64", True)
     weights = np.linalg.norm(task.controller.layers()[0].matrices[0], axis=0)
-    compiling, searching = {}, 0.0
+    compiling, spent = {}, defaultdict(float)
 
     @cache
     def compiled(embedding: Callable[..., Any], options: int, shape: tuple[int, ...]) -> Any:
@@ -57,19 +57,23 @@ def solve(task: Flight, limit: float) -> dict[str, Any]:
         embedding, *options = method
         return [partial(compiled(embedding, len(options), part.shape), part, *options) for part in _batches(cells)]
 
+    def proves(method: tuple[Any, ...], cells: np.ndarray) -> np.ndarray:
+        excesses = []
+        for call in calls(method, cells) if spent[method[0]] < limit else ():
+            if spent[method[0]] < limit:
+                start = time.process_time()
+                excesses += np.ravel(call()[0]).tolist()
+                spent[method[0]] += time.process_time() - start
+        return np.pad(np.array(excesses) <= 0, (0, len(cells) - len(excesses)))
+
     pending, proved = np.array([task.starts]), defaultdict(list)
     while len(pending):
         for method in METHODS:
-            excesses = []
-            for call in calls(method, pending):
-                if searching > limit:
-                    return {"proved": False, "cells": len(pending), "compiling": sum(compiling.values())}
-                start = time.process_time()
-                excesses += np.ravel(call()[0]).tolist()
-                searching += time.process_time() - start
-            good = np.array(excesses) <= 0
+            good = proves(method, pending)
             proved[method] += list(pending[good])
             pending = pending[~good]
+        if len(pending) and min(spent.values()) >= limit:
+            return {"proved": False, "cells": len(pending), "compiling": sum(compiling.values())}
         pending = _halves(pending, weights)
     final = [call for method, cells in proved.items() if cells for call in calls(method, np.array(cells))]
     ends = np.concatenate([np.reshape(call()[1], (-1, len(weights))) for call in final])
