@@ -26,6 +26,8 @@ from verifier.generators.tree import Tree
 
 LEAST_WORK, MOST_WORK = 10.0, 120.0
 """In the seconds of `Flights.work`."""
+WELL_DAMPED = 1500
+"""A loop that settles in so many periods outweighs the errors of a low order and of few symbols."""
 
 
 class _Target:
@@ -80,12 +82,12 @@ class _Target:
 def largest_basin(around: Surroundings, anchor: Anchor, trap: Patch | None) -> Search:
     """With many states, a funnel takes the place of the cells, or stands beside them if it is of some size."""
     loop, plain = around.loop, not (trap or around.core.pieces)
-    if plain:  # many short flights have less use for old symbols than a few long ones
-        around = replace(around, tuning=replace(around.tuning, room=2))
     target, funnel, volume = _Target(around, anchor, trap, None), None, 0.0
     whole = float(np.prod(target.root[1] - target.root[0]))
     if plain and len(loop.states) > 2 and not (loop.angles or loop.rod):
         funnel, volume = find_funnel(around, anchor, target.root, int(target.times.max()))
+    if plain and target.times.max() < WELL_DAMPED:
+        around = replace(around, tuning=replace(around.tuning, room=2, wide_cells=True))
     grower = target.grower(around, target.root, target.depth)
     with suppress(OutOfTime):
         if funnel and len(loop.states) > FEW_STATES and volume > whole * target.arriving_share() / 2:

@@ -105,9 +105,11 @@ class Grower:
     def _attempt(self, chosen: Any) -> None:
         tree, flights, nodes = self.tree, self.flights, self.open[chosen]
         doomed = self.straddling[chosen] & (flights.notes["fell"][nodes] > 0)
+        if (~doomed).sum() < min(FEWEST, 2 * doomed.sum()):  # too few to fly: they stay for the next round
+            nodes, doomed = nodes[doomed], doomed[doomed]
         flights.notes["fell"][nodes[doomed]] -= PERIODS_PER_SPLIT
         flights.follow(nodes[~doomed], self.probes.slowest(nodes[~doomed]))
         flights.cascade(self.open[self._waiting])
-        self._fresh = flights.split(nodes[(tree.value[nodes] == np.inf) & ~self._waiting[chosen]])
+        self._fresh = flights.split(nodes[(tree.value[nodes] == np.inf) & (flights.notes["waited"][nodes] == 0)])
         kept = (tree.axis[self.open] < 0) & (tree.value[self.open] == np.inf)
         self.open, self.straddling = np.append(self.open[kept], self._fresh), self.straddling[kept]

@@ -149,7 +149,8 @@ def _module(size: int, stages: list[Stage], operands: Array, results: Array) -> 
     for rows in [*(operands[made] for _, made in stages), results]:
         reads.append([b for b, block in enumerate(blocks) if rows[:, block].any()] or [0])
         for b in reads[-1]:
-            maps.append(torch.nn.utils.skip_init(torch.nn.Linear, len(blocks[b]), len(rows)))
+            with torch.random.fork_rng(devices=[]):  # `skip_init` would import sympy
+                maps.append(torch.nn.Linear(len(blocks[b]), len(rows)))
             maps[-1].weight.data = torch.tensor(rows[:, blocks[b]], dtype=torch.float32)
             maps[-1].bias.data = torch.tensor(rows[:, 0] * (b == reads[-1][0]), dtype=torch.float32)
 

@@ -24,7 +24,8 @@ FEW_NEURONS = 48
 @dataclass(frozen=True)
 class Tuning:
     """`span` is a period under continuous feedback. A period starts out in 2 ** `halvings` steps, and a cell may
-    halve them `rungs` times more. `room` is the symbols that are kept, per state.
+    halve them `rungs` times more. `room` is the symbols that are kept, per state. With `wide_cells`, a network in the
+    flow is never tried at a high order.
     """
 
     loop: Loop
@@ -36,6 +37,7 @@ class Tuning:
     rungs: int = 4
     symbols: bool | None = None
     lean: float = 0.0
+    wide_cells: bool = False
 
     @property
     def shares_errors(self) -> bool:
@@ -68,7 +70,7 @@ class Tuning:
         ladder = [Rung(h + more, rule) for more in range(depth)]
         if kinks or (neural and order == 4):  # only order two passes a kink, or a steep neuron on a wide cell
             h, rule, depth = h + 2 + round(math.log(0.02 / self.tolerance, 8)), Rule(2, 0.1, 0.0, False), depth - 2
-            ladder = [*ladder[: kinks < 8], *(Rung(h + more, rule) for more in range(depth))]
+            ladder = [*ladder[: kinks < 8 and not self.wide_cells], *(Rung(h + more, rule) for more in range(depth))]
         # From a standstill there is no motion to measure the remainder against.
         rule = msgspec.structs.replace(rule, tolerance=2 * rule.tolerance, floor=rule.tolerance)
         ladder += [Rung(h + more, rule) for more in (2, depth)[depth < 5 :]]
