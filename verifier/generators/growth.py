@@ -16,6 +16,7 @@ LEAST_LEFT = 0.01
 """The growth ends when simulation leaves this share to be gained."""
 FEWEST = 256
 """A round takes at least this many cells and a third of the open ones, since a period has a cost of its own."""
+FINEST_INNER = 2.0**-9
 PERIODS_PER_SPLIT = 6
 """A wall is trusted for one split without a flight per this many periods that it took to find."""
 
@@ -50,7 +51,8 @@ class Grower:
             slow = work > least and proved - earlier <= proved * work / (2 * most) and not waiting
             if gains.sum() <= LEAST_LEFT * proved or slow or work > most:
                 return
-            self._attempt(self._best(gains, BATCH))
+            early = proved < gains.sum() / 10 and work < least / 2
+            self._attempt(inner if early and (inner := self._innermost()).any() else self._best(gains, BATCH))
 
     def fill(self, wanted: Box, most: float, finest: float) -> Array | None:
         """Until the box is proved, with help from cells around it. Otherwise gives a state where it is stuck."""
@@ -71,6 +73,13 @@ class Grower:
         low, high = self.tree.low[self.open], self.tree.high[self.open]
         touching, crossing = (low <= box[1]) & (high >= box[0]), (low < box[1]) & (high > box[0])
         return np.where(box[0] < box[1], crossing, touching).all(axis=1)
+
+    def _innermost(self) -> Any:
+        """The cells that are soonest home. Until they are proved the others fly far, and are split more than needed."""
+        ready = ~self._waiting & (self.tree.shares(self.open).max(axis=1) > FINEST_INNER)
+        chosen = np.zeros(len(ready), bool)
+        chosen[np.argsort(np.where(ready, self.probes.slowest(self.open), np.inf), kind="stable")[:FEWEST]] = True
+        return chosen & ready
 
     def _best(self, gains: Array, most: int) -> Any:
         """Among the cells that do not wait. While those that do are worth more, small ones may be holding them up."""
