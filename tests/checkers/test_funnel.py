@@ -92,7 +92,7 @@ def test_it_takes_no_disturbances():
 
 def test_between_samples_nothing_is_cut():
     plant = {f"{x}'": f"-{x}" + " + u" * (x == "x0") for x in NAMES}
-    loop, guarantee = stated(plant, STABLE, held("0.5*x1", 0.25, "[-0.49, 0.49]"), limits="[-1, 1]")
+    loop, guarantee = stated(plant, STABLE, held("0.5*x1", 0.0625, "[-0.49, 0.49]"), limits="[-1, 1]")
     *cores, funnel = find_stability(loop, guarantee, UNLIMITED).certificates
     volume = judged(loop, guarantee, *cores, funnel).figures["region_volume"]
     assert 4 * math.pi**3 / 6 < volume <= 0.98 * 64  # several times the largest ball

@@ -80,25 +80,29 @@ class _Target:
 
 
 def largest_basin(around: Surroundings, anchor: Anchor, trap: Patch | None) -> Search:
-    """With many states, a funnel takes the place of the cells, or stands beside them if it is of some size."""
-    loop, plain = around.loop, not (trap or around.core.pieces)
-    target, funnel, volume = _Target(around, anchor, trap, None), None, 0.0
-    whole = float(np.prod(target.root[1] - target.root[0]))
-    if plain and len(loop.states) > 2 and not (loop.angles or loop.rod):
-        funnel, volume = find_funnel(around, anchor, target.root, int(target.times.max()))
-    if plain and target.times.max() < WELL_DAMPED:
-        around = replace(around, tuning=replace(around.tuning, room=2, wide_cells=True))
-    grower = target.grower(around, target.root, target.depth)
-    with suppress(OutOfTime):
-        if funnel and len(loop.states) > FEW_STATES and volume > whole * target.arriving_share() / 2:
-            return Search((funnel,))
-        grower.enlarge(LEAST_WORK, MOST_WORK)
-    found = target.answer(grower)
-    return (
-        replace(found, certificates=(*found.certificates, funnel))
-        if funnel and volume > whole * grower.proved / 2
-        else found
-    )
+    """Cells first with few states, and a funnel first with many. The other follows if half the basin is still open."""
+    loop, target = around.loop, _Target(around, anchor, trap, None)
+    whole, plain, periods = np.prod(target.root[1] - target.root[0]), not (trap or target.pieces), target.times.max()
+
+    def cells() -> tuple[Search, float]:
+        lean = replace(around, tuning=replace(around.tuning, room=2, wide_cells=True))
+        grower = target.grower(lean if plain and periods < WELL_DAMPED else around, target.root, target.depth)
+        with suppress(OutOfTime):
+            grower.enlarge(LEAST_WORK, MOST_WORK)
+        return target.answer(grower), whole * grower.proved
+
+    def funnel() -> tuple[Search, float]:
+        return find_funnel(around, anchor, target.root, int(periods))
+
+    if not plain or loop.angles or loop.rod:
+        return cells()[0]
+    enough = whole * target.arriving_share() / 2
+    first, second = (cells, funnel) if len(loop.states) <= FEW_STATES else (funnel, cells)
+    found, volume = first()
+    if volume > enough or around.budget.left < 0:
+        return found
+    more = second()[0]
+    return Search(found.certificates + more.certificates, notes={**found.notes, **more.notes})
 
 
 def basin_over(around: Surroundings, anchor: Anchor, trap: Patch | None, wanted: Box) -> Search:

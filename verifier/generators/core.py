@@ -20,6 +20,7 @@ from verifier.generators.fences import fences
 from verifier.generators.instability import find_growth
 from verifier.generators.linearisation import balanced, exponents, linearise, lyapunov, slopes_at_rest
 from verifier.generators.obstacles import place
+from verifier.generators.reshaping import improve, robust
 from verifier.generators.search import Budget, Search, Shortfall
 from verifier.generators.sector import TINY_DOMAIN, splits, survey
 from verifier.problem.conditions import atoms
@@ -106,21 +107,21 @@ def _first_shape(task: lmi.Task, sizes: Array) -> Array | None:
 
 def _by_lmi(task: lmi.Task, guarantee: Stability, rows: Array, wide: bool) -> Search | None:
     if wide:
-        if (tiny := lmi.robust(task, rows / TINY_DOMAIN)) is None:
+        if (tiny := robust(task, rows / TINY_DOMAIN)) is None:
             return None
         rows = tiny * TINY_DOMAIN
     first = lmi.rescale(task, rows * 4)
     if first is None:
         return None
-    best = lmi.improve(task, first, holding=False)
+    best = improve(task, first, holding=False)
     if task.effort.rounds and len(task.near.bent) > task.effort.channels < lmi.THOROUGH.channels:
         task = replace(task, effort=replace(task.effort, channels=lmi.THOROUGH.channels, rounds=2))
         finer = lmi.rescale(task, best.rows) or best
         worthwhile = finer.log_volume > best.log_volume + 0.15 * task.near.size
-        best = lmi.improve(task, finer, holding=False) if worthwhile else finer
+        best = improve(task, finer, holding=False) if worthwhile else finer
     stretch = task.fences.stretch(best.rows)
     if stretch > 1 and (guarantee.method == "lmi" or stretch < 2):
-        holding = lmi.improve(task, best, holding=True)
+        holding = improve(task, best, holding=True)
         best = holding if task.fences.stretch(holding.rows) < 1 else best
     proposed, note = _proposed(task, best)
     for solution, source in ((proposed, note), (best, OWN if proposed else note), (first, OWN)):

@@ -19,7 +19,7 @@ from verifier.checkers.claims import Rejected
 from verifier.checkers.funnel import Funnel
 from verifier.checkers.invariant import Anchor
 from verifier.generators.equilibrium import matrix, vector
-from verifier.generators.search import OutOfTime
+from verifier.generators.search import OutOfTime, Search
 from verifier.generators.surroundings import Surroundings
 from verifier.problem.graph import Array
 from verifier.problem.model import names
@@ -87,10 +87,8 @@ class _LineSearch:
             left[live[~(high[:, 0] <= 0) | (counts[live] > funnel.MOST_CUTS)]] = 0
 
 
-def find_funnel(
-    around: Surroundings, anchor: Anchor, box: tuple[Array, Array], periods: int
-) -> tuple[Funnel | None, float]:
-    """One that is larger than the core, and its volume. Simulated starts in `box` arrive within `periods`."""
+def find_funnel(around: Surroundings, anchor: Anchor, box: tuple[Array, Array], periods: int) -> tuple[Search, float]:
+    """One that is larger than the core, if any, and the volume. Simulated starts in `box` arrive within `periods`."""
     search, half = _LineSearch(around, anchor, periods), box[1] / 2 - box[0] / 2
     sizes, directions = np.linalg.eigh(np.array(around.core.P) * np.outer(half, half))
     axes = directions / np.sqrt(sizes)
@@ -111,4 +109,4 @@ def find_funnel(
                 break
             search.race([(family, s) for s in np.geomspace(low, high, WIDTH + 2)[1:-1]])
             ratio = (high / low) ** (1 / (WIDTH + 1))
-    return search.best, float(np.exp(search.log_volume))
+    return Search((search.best,) if search.best else ()), float(np.exp(search.log_volume))

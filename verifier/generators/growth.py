@@ -48,7 +48,8 @@ class Grower:
                 f"growing the region: {proved / (proved + gains.sum() + 1e-300):.0%} of the simulated basin"
             )
             waiting = gains[self._waiting].sum() > 0.3 * gains.sum()
-            slow = work > least and proved - earlier <= proved * work / (2 * most) and not waiting
+            patient = work <= (least if proved < 9 * gains.sum() else least / 2)
+            slow = not patient and proved - earlier <= proved * work / (2 * most) and not waiting
             if gains.sum() <= LEAST_LEFT * proved or slow or work > most:
                 return
             early = proved < gains.sum() / 10 and work < least / 2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,12 +45,12 @@ class Surroundings:
     def rest(self) -> Array:
         return 0.5 * np.array(self.core.low) + 0.5 * np.array(self.core.high)
 
-    @property
+    @cached_property
     def reach(self) -> Array:
         """Of the core, along each axis."""
-        return _box(self.core)[1] - self.rest
+        return self.core_box[1] - self.rest
 
-    @property
+    @cached_property
     def core_box(self) -> tuple[Array, Array]:
         return _box(self.core)
 
