@@ -56,7 +56,6 @@ class _Bracket:
         self.gains, self.apex = Gains(loop, guarantee), _apex(loop, guarantee)
         self.lower = self.seen = 0.0
         self.pair: Pair | None = None
-        self.climb(scatter(self.gains.low, self.gains.high, 1024, np.random.default_rng(0)), 8)
         self.upper, self.floor = math.inf, 0.0
         self.certificate: LipschitzBound | SlopeBound | NormProduct | LipSdp | None = None
         self.stuck: Stuck | None = None
@@ -120,7 +119,7 @@ class _Bracket:
         return self.aim
 
     def climb(self, points: Array, rounds: int) -> None:
-        points = self.gains.peaks(points, rounds)
+        points = self.gains.peaks(points, rounds, self.upper / FINEST)
         self.seen = max(self.seen, self.gains.norms(points).max())
         self.lower, self.pair = max((self.lower, self.pair), self.gains.pair(points), key=lambda entry: entry[0])
 
@@ -135,6 +134,9 @@ def find_gain(loop: Loop, guarantee: Lipschitz, budget: Budget) -> Search:
     weights = sum(node.data.weights.size for node in walk(guarantee.function) if node.op is Op.LAYER)
     most = min(QUICK_CELLS, QUICK_WORK // (1 + weights * len(loop.states) ** 2)) if few else QUICK_CELLS // 100
     net, endless = network(loop, guarantee), np.isinf(ends(loop.states)).any()
+    if net and not endless and len(net.neurons) <= QUICK_NEURONS:
+        bracket.take(whole(loop, net, 0))
+    bracket.climb(scatter(bracket.gains.low, bracket.gains.high, 1024, np.random.default_rng(0)), 8)
     if few and not (net and (kinked(net) or endless or most < FEWEST_CELLS)):
         bracket.aim_close(most)
     if endless and net and len(net.neurons) <= FEW_NEURONS:
@@ -162,9 +164,9 @@ def _lower_on_cells(bracket: _Bracket, net: Stages) -> bool:
     """Bounds a network on the whole box, and on cells if a trial promises more. True if these stall above the aim."""
     loop, limit = bracket.loop, bracket.guarantee.at_most
     budget = bracket.budget.share(SEARCH_SHARE if limit is None else 1.0)
-    at_once = cache(lambda: bracket.take(whole(loop, net, bracket.aim)))
+    at_once = cache(lambda: bracket.take(whole(loop, net, 2)))
     divisible = extent(loop.states + loop.parameters)[2]
-    if len(net.neurons) <= QUICK_NEURONS or not divisible:
+    if not divisible or (not bracket.certificate and len(net.neurons) <= QUICK_NEURONS):
         at_once()
     if bracket.closed or bracket.upper <= bracket.aim or not divisible:
         return not bracket.closed

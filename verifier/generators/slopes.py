@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Literal
 
 import numpy as np
@@ -48,16 +47,11 @@ def kinked(net: Stages) -> bool:
     return 2 * sum(neuron.node.op is Op.KINK for neuron in net.neurons) > len(net.neurons)
 
 
-def whole(loop: Loop, net: Stages, aim: float) -> tuple[float, SlopeBound]:
+def whole(loop: Loop, net: Stages, effort: Literal[0, 2]) -> tuple[float, SlopeBound]:
     """LipSDP with the slopes that the neurons have within the limits."""
-    [task], found = slopes.tasks(loop, net, aim, None), []
-    efforts: tuple[Literal[0, 2], ...] = (0, 2) if len(net.neurons) <= slopes.MANY_DOUBTS[0] else (2,)
-    for effort in efforts:
-        upper = float(replace(task, effort=effort).gains(task.low[None], task.high[None], ZONOTOPES)[0] * SLACK)
-        found.append((upper, SlopeBound(upper, (Partition(method=ZONOTOPES),), effort=effort)))
-        if upper <= aim:
-            break
-    return min(found, key=lambda entry: entry[0])
+    [task] = slopes.tasks(loop, net, 0.0, None, effort)
+    upper = float(task.gains(task.low[None], task.high[None], ZONOTOPES)[0] * SLACK)
+    return upper, SlopeBound(upper, (Partition(method=ZONOTOPES),), effort=effort)
 
 
 def _some_gains(task: Steepness, corners: tuple[Array, Array]) -> Array:
@@ -82,14 +76,14 @@ def by_slopes(loop: Loop, net: Stages, apex: Vector | None) -> Way:
 def by_jacobian(loop: Loop, guarantee: Lipschitz, reverse: bool, methods: Sequence[Method]) -> list[Way]:
     condition, [box] = lipschitz.pieces(loop, guarantee, 0.0, None, reverse)
     task, vector = obligation(condition, box), min(len(guarantee.function), len(loop.states)) == 1
-    if vector:  # its margin is its squared length less the squared aim
-        tape = task.tape(methods[0])
-    else:
+    ladder = []
+    if not vector:  # a vector's margin is its squared length less the squared aim, so it needs no rungs
         rows = (gradients if reverse else jacobian)(guarantee.function, names(loop.states))
-        tape = lower(task.names, watched=[margin(lipschitz.norm_within(rows, r * variable(GAIN))) for r in RUNGS])
+        ladder = [margin(lipschitz.norm_within(rows, rung * variable(GAIN))) for rung in RUNGS]
+    rungs = cache(lambda squares: lower(task.names, watched=ladder, squares=squares))
 
-    def gains(method: Method, task: Task, low: Array, high: Array, aim: float) -> Array:
-        low, high = low.copy(), high.copy()
+    def gains(method: Method, _: Task, low: Array, high: Array, aim: float) -> Array:
+        tape, low, high = task.tape(method) if vector else rungs(method.squares), low.copy(), high.copy()
         low[:, -1] = high[:, -1] = aim
         tops = kernel.run(tape, kernel.boxes(low, high, method.order, task.axes), method.symbols).high
         bounds = np.where(tops <= 0, aim * RUNGS[: tops.shape[1]], np.inf).min(axis=1)
@@ -103,7 +97,7 @@ def ways(loop: Loop, guarantee: Lipschitz, net: Stages, apex: Vector | None, rev
     """Those worth a trial. Slopes come last, since on smooth neurons their excess shrinks slowly."""
     if kinked(net):
         return [by_slopes(loop, net, apex)]
-    plain, careful = [Method(2, 0)], [Method(2, 2000), ZONOTOPES]
+    plain, careful = [Method(2, 0, squares=True)], [Method(2, 2000, squares=True), ZONOTOPES]
     if len(loop.states) > FEW_INPUTS:
         return [*by_jacobian(loop, guarantee, reverse, [ZONOTOPES]), by_slopes(loop, net, apex)]
     found = by_jacobian(loop, guarantee, False, plain if reverse else plain + careful)

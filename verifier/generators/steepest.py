@@ -65,9 +65,9 @@ class Gains:
         pair = Pair(tuple(a[: self.width]), tuple(b[: self.width]), tuple(a[self.width :]))
         return lipschitz.gain_between(self.loop, self.guarantee, pair), pair
 
-    def peaks(self, points: Array, rounds: int) -> Array:
+    def peaks(self, points: Array, rounds: int, enough: float) -> Array:
         """The first of the points, and the places that the steepest few of them climb to."""
-        return np.concatenate([points[:1], climb(self.norms, self.low, self.high, points, rounds)[0]])
+        return np.concatenate([points[:1], climb(self.norms, self.low, self.high, points, rounds, enough)[0]])
 
     def swarm(self, budget: Budget) -> Array:
         """Steep places, from a long search. Among many inputs or kinks, a few short climbs end far below the peak."""
