@@ -215,7 +215,7 @@ def test_every_way_gives_a_bound_that_checks_whenever_it_is_stopped(outputs, mon
     gains = Gains(loop, guarantee)
     attained = gains.norms(gains.swarm(Budget())).max()
     for way in slopes.ways(loop, guarantee, stages(loop, guarantee), None, True):
-        plan = trial(way, gains, 1.3 * attained, Budget())
+        plan = trial(way, 1.3 * attained, Budget())
         (upper, certificate), _ = descend(way, plan, lambda _: 1.3 * attained, lambda _: False, Budget())
         assert registry.check(loop, guarantee, certificate)[0].claim.upper == upper <= 1.3 * attained
         with pytest.raises(Rejected):

@@ -67,7 +67,7 @@ class Steepness(Task):
         return 3e-4 + kernel.cost(self.tape, kernel.boxes(self.low[None], self.high[None]), method.symbols)
 
 
-def _slope(neuron: Wire) -> Node:
+def derivative(neuron: Wire) -> Node:
     """The neuron's derivative with respect to its operand."""
     if neuron.node.op is not Op.PRODUCT:
         return slope(neuron.node)
@@ -76,7 +76,7 @@ def _slope(neuron: Wire) -> Node:
 
 
 def tasks(loop: Loop, net: Stages, upper: float, apex: Vector | None, effort: int = 0) -> list[Steepness]:
-    watched, boxes = along_rays(loop, [*map(_slope, net.neurons)], apex)
+    watched, boxes = along_rays(loop, [*map(derivative, net.neurons)], apex)
     widest = np.array([neuron.slopes for neuron in net.neurons]).reshape(-1, 2)
     require(boxes, "its apex leaves no piece")
     tape = lower(names(boxes[0]), watched=watched)

@@ -13,8 +13,8 @@ import numpy as np
 from verifier.bounds.partition import Method, Partition, Task, halve
 from verifier.checkers.lipschitz import LipschitzBound
 from verifier.checkers.slopes import SlopeBound
+from verifier.generators.bends import Bends
 from verifier.generators.search import Budget
-from verifier.generators.steepest import Gains
 from verifier.generators.tree import Tree
 from verifier.problem.graph import Array
 
@@ -40,6 +40,7 @@ class Way:
     tasks: Sequence[Task]
     gains: Callable[[Any, Array, Array, float], Array]
     order: float
+    bends: Bends
     places: Callable[[Array], Array]
     method: Method
     certificate: Callable[[float, tuple[Partition, ...]], LipschitzBound | SlopeBound]
@@ -50,51 +51,30 @@ class Way:
 
 
 class Plan(NamedTuple):
-    """About `cells` cells should show `goal`, and few of them lie above `depth` in the tree.
-
-    For each task, `weights` says how much a width along each axis adds to the excess.
-    """
+    """About `cells` cells should show `goal`, and few of them lie above `depth` in the tree."""
 
     goal: float
     cells: float
     depth: int
-    weights: Sequence[Array]
 
 
 def _within(low: Array, high: Array, rng: np.random.Generator) -> Array:
     return np.where(np.isfinite(high - low), low + rng.random(low.shape) * (high - low), np.clip(0.0, low, high))
 
 
-def _weights(way: Way, task: Task, gains: Gains, rng: np.random.Generator) -> Array:
-    """From how fast the Jacobian changes along each axis. Across kinks, it is the squared change that adds up."""
-    axes = list(task.axes)
-    points = _within(np.tile(task.low, (128, 1)), np.tile(task.high, (128, 1)), rng)
-    widths = (task.high - task.low)[axes]
-    moved = np.clip(points + (np.eye(len(task.low))[axes] * widths[:, None] / 16)[:, None], task.low, task.high)
-    found = gains.jacobians(way.places(np.vstack([points, *moved]))).reshape(1 + len(axes), len(points), -1)
-    rates = np.square(found[1:] - found[0]).mean(axis=(1, 2)) ** (1 / min(way.order, 2))
-    return (rates / (rates.max(initial=0) + 1e-300) + 0.01) / widths
-
-
-def _widest(task: Task, weights: Array, low: Array, high: Array) -> Any:
-    axes = np.array(task.axes)
-    return axes[np.argmax((high[:, axes] - low[:, axes]) * weights, axis=1)]
-
-
 @np.errstate(all="ignore")
-def trial(way: Way, gains: Gains, aim: float, budget: Budget) -> Plan:
+def trial(way: Way, aim: float, budget: Budget) -> Plan:
     """Follows a few random cells down the tree, until they meet the aim or all such cells would take far too long.
 
     Smaller cells can be much cheaper, so a depth that is out of reach does not rule out the next.
     """
     rng, task = np.random.default_rng(0), way.tasks[0]
-    weights = [_weights(way, each, gains, rng) for each in way.tasks]
     count = 8 + int(0.01 / (way.cost + 2e-4))
     low, high = np.tile(task.low, (count, 1)), np.tile(task.high, (count, 1))
-    depth, done, pace, easy, plan = 0, 0.0, 0.0, {0: math.inf}, Plan(math.inf, 0, 0, weights)
+    depth, done, pace, easy, plan = 0, 0.0, 0.0, {0: math.inf}, Plan(math.inf, 0, 0)
     for step in [6 if count > 8 else 8] + [2] * SPLITS_PER_AXIS:
         for _ in range(step):
-            halves = halve(low, high, _widest(task, weights[0], low, high))
+            halves = halve(low, high, np.take(task.axes, way.bends.shares(low, high, task.axes).argmax(axis=1)))
             chosen = 2 * np.arange(len(low)) + rng.integers(2, size=len(low))
             low, high = (corners[chosen] for corners in halves)
         start, depth = time.monotonic(), depth + step
@@ -104,7 +84,7 @@ def trial(way: Way, gains: Gains, aim: float, budget: Budget) -> Plan:
         easy[depth] = np.quantile(np.append(np.fmin(values, 1e300), np.zeros(count - len(low))), 0.25)
         cells, goal, failed = done + each * len(low), max(values.max(), aim), values > aim
         if cells <= affordable:
-            plan = Plan(goal, cells, max(at for at, value in easy.items() if at == 0 or value > goal), weights)
+            plan = Plan(goal, cells, max(at for at, value in easy.items() if at == 0 or value > goal))
         low, high, done = low[failed], high[failed], done + each * np.count_nonzero(~failed)
         if not len(low) or cells > 8 * affordable:
             break
@@ -122,14 +102,14 @@ def descend(
     trees = [Tree(task.low, task.high) for task in way.tasks]
     rng, visited, pace, stalled = np.random.default_rng(0), 0, 100.0, False
     aim, mark = look(way.places(_within(trees[0].low, trees[0].high, rng))), (1000, math.inf)
-    waiting = [
-        _split(tree, task, weights, np.zeros(1, int), np.full(1, max(plan.depth, 1)))
-        for tree, task, weights in zip(trees, way.tasks, plan.weights, strict=True)
-    ]
+    waiting = [np.zeros(1, int) for _ in trees]
+    for k, tree in enumerate(trees):
+        for _ in range(max(plan.depth, 1)):
+            waiting[k] = _split(tree, way.bends, way.tasks[k].axes, waiting[k], np.ones(len(waiting[k]), int))
     while True:
         tops = [tree.value[tree.axis < 0].max() for tree in trees]
         upper, worst = max(tops), int(np.argmax(tops))
-        budget.progress(f"gain at most {upper:.6g}, on {visited:,} cells; aiming at {aim:.6g}")
+        budget.progress(f"{visited:,} cells show a gain of at most {upper:.6g}; aiming at {aim:.6g}")
         if visited > mark[0] and (upper < 1.1 * plan.goal or visited > 4 * plan.cells):
             stalled, mark = not upper * min(1.02, (upper / aim) ** 0.15) < mark[1], (3 * visited, upper)
         enough = visited * way.cost > QUICK_SEARCH and answered(upper * SLACK)
@@ -145,7 +125,7 @@ def descend(
             excess = np.log2(tree.value[nodes] / max(plan.goal if plan.goal < upper else 0, aim))
             levels = np.clip(np.nan_to_num(0.7 * len(task.axes) / way.order * excess), 1, MOST_LEVELS).astype(int)
             count = max(1, np.searchsorted(np.cumsum(2**levels), room))
-            waiting[worst] = _split(tree, task, plan.weights[worst], nodes[:count], levels[:count])
+            waiting[worst] = _split(tree, way.bends, task.axes, nodes[:count], levels[:count])
         parts, waiting[worst] = np.split(waiting[worst], [room])
         tree.value[parts] = np.minimum(way.gains(task, tree.low[parts], tree.high[parts], aim), tree.value[parts])
         some = parts[np.argsort(-tree.value[parts], kind="stable")[: 16 + len(parts) // 8]]
@@ -160,13 +140,15 @@ def descend(
     return (upper, way.certificate(upper, partitions)), stalled
 
 
-def _split(tree: Tree, task: Task, weights: Array, nodes: Any, levels: Any) -> Any:
+def _split(tree: Tree, bends: Bends, axes: Sequence[int], nodes: Any, levels: Any) -> Any:
     """Halves each cell so many times over, and gives the parts. They inherit its value, and a label is a depth."""
-    parts = []
+    parts, shares = [], bends.shares(tree.low[nodes], tree.high[nodes], axes)
     while len(nodes):
-        halves = tree.split(nodes, _widest(task, weights, tree.low[nodes], tree.high[nodes]))
+        chosen = shares.argmax(axis=1)
+        shares[np.arange(len(nodes)), chosen] /= 2
+        halves = tree.split(nodes, np.take(axes, chosen))
         tree.label[halves], tree.value[halves] = np.repeat(tree.label[nodes] + 1, 2), np.repeat(tree.value[nodes], 2)
-        levels = np.repeat(levels - 1, 2)
+        levels, shares = np.repeat(levels - 1, 2), np.repeat(shares, 2, axis=0)
         parts.append(halves[levels == 0])
-        nodes, levels = halves[levels > 0], levels[levels > 0]
+        nodes, levels, shares = halves[levels > 0], levels[levels > 0], shares[levels > 0]
     return np.concatenate(parts)

@@ -191,12 +191,12 @@ def _lower_on_cells(bracket: _Bracket, net: Stages) -> bool:
 def _best_way(bracket: _Bracket, net: Stages, budget: Budget) -> tuple[Way, Plan]:
     """The way that should come nearest to the aim in the time, and of those that reach it, the cheapest."""
     first, *others = ways(bracket.loop, bracket.guarantee, net, bracket.apex, bracket.gains.reverse)
-    best = first, trial(first, bracket.gains, bracket.aim, budget)
+    best = first, trial(first, bracket.aim, budget)
     for way in others:
         (known, plan), closes = best, best[1].goal <= bracket.aim
         hopeless = way.order < known.order or way.cost > 20 * known.cost or plan.cells * known.cost < LONG_SEARCH
         if budget.left > 0 and not (closes and hopeless):
-            rival = way, trial(way, bracket.gains, bracket.aim, budget)
+            rival = way, trial(way, bracket.aim, budget)
             best = min(best, rival, key=lambda entry: (entry[1].goal, entry[1].cells * entry[0].cost))
     return best
 

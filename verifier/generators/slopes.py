@@ -17,6 +17,7 @@ from verifier.checkers.claims import Rejected, Vector
 from verifier.checkers.lipschitz import GAIN, LipschitzBound
 from verifier.checkers.slopes import SlopeBound, Steepness
 from verifier.checkers.stages import Stages, stages
+from verifier.generators.bends import Bends
 from verifier.generators.descent import SLACK, Way
 from verifier.problem.adjoints import gradients
 from verifier.problem.conditions import margin
@@ -70,7 +71,9 @@ def by_slopes(loop: Loop, net: Stages, apex: Vector | None) -> Way:
             return points
         return np.hstack([apex + points[:, width, None] * (points[:, :width] - apex), points[:, width + 1 :]])
 
-    return Way(slopes.tasks(loop, net, 0.0, apex), gains, 1, places, ZONOTOPES, partial(SlopeBound, apex=apex))
+    nodes, boxes = lipschitz.along_rays(loop, [*map(slopes.derivative, net.neurons)], apex)
+    bends = Bends(nodes, names(boxes[0]))
+    return Way(slopes.tasks(loop, net, 0.0, apex), gains, 1, bends, places, ZONOTOPES, partial(SlopeBound, apex=apex))
 
 
 def by_jacobian(loop: Loop, guarantee: Lipschitz, reverse: bool, methods: Sequence[Method]) -> list[Way]:
@@ -89,8 +92,8 @@ def by_jacobian(loop: Loop, guarantee: Lipschitz, reverse: bool, methods: Sequen
         bounds = np.where(tops <= 0, aim * RUNGS[: tops.shape[1]], np.inf).min(axis=1)
         return np.fmin(bounds, np.sqrt(aim**2 + np.abs(tops[:, 0]))) if vector else bounds
 
-    certificate = partial(LipschitzBound, reverse=reverse)
-    return [Way([task], partial(gains, m), 3, lambda points: points[:, :-1], m, certificate) for m in methods]
+    certificate, bends = partial(LipschitzBound, reverse=reverse), Bends([task.margin], task.names)
+    return [Way([task], partial(gains, m), 3, bends, lambda points: points[:, :-1], m, certificate) for m in methods]
 
 
 def ways(loop: Loop, guarantee: Lipschitz, net: Stages, apex: Vector | None, reverse: bool) -> list[Way]:
