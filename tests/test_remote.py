@@ -20,15 +20,18 @@ from typer.testing import CliRunner
 import verifier
 from tests.cores import own_intervals  # noqa: F401
 from tests.long_runs import essence, problem, tables
+from tests.loops import tree
 from verifier import remote
 from verifier.bounds import kernel, threads
+from verifier.bounds.partition import Partition, slack
 from verifier.cli import app
 from verifier.design import labels
 from verifier.generators import bisection
 from verifier.generators.planner import planner_for
 from verifier.problem import functions as fn
+from verifier.problem.conditions import at_most
 from verifier.problem.graph import variable
-from verifier.problem.model import ends
+from verifier.problem.model import Range, ends
 
 KINDS = ["lyapunov", "lipschitz", "reach", "stability"]
 
@@ -101,8 +104,7 @@ def test_labels_are_the_same_from_anywhere(tmp_path, monkeypatch):
     [
         lambda future: future.set_exception(ValueError("no space left")),
         lambda future: future.cancel(),
-        lambda future: future.set_result((remote.fingerprint(), "missing", b"")),
-        lambda future: future.set_result(("0.0.1, code 0", "refused", b"")),
+        lambda future: future.set_result(None),
     ],
 )
 @pytest.mark.parametrize("kind", ["lyapunov", "reach"])
@@ -115,8 +117,41 @@ def test_a_task_that_fails_proves_nothing(tmp_path, ending, kind):
     assert "fails its check" not in str(caught.value)
 
 
+@pytest.mark.parametrize("answer", ["the first one again", None, (), b"ok!"])
+def test_an_answer_that_is_not_to_its_task_proves_nothing(monkeypatch, answer):
+    """The condition holds on all of the box but its lower end, and the subtree that is sent first is at the top."""
+
+    class Muddled(ThreadPoolExecutor):
+        def submit(self, function, call):
+            return super().submit(lambda: answers[0] if answers else keep(function(call)))
+
+    def keep(found):
+        if b"result" in pickle.dumps(found):
+            answers.append(found if answer == "the first one again" else answer)
+        return found
+
+    monkeypatch.setattr(kernel, "SLICE", 1e-9)
+    monkeypatch.setattr(remote, "MOST_TASKS", 1)
+    monkeypatch.setattr(remote, "_commons", {})
+    answers, false = [], (at_most(-0.99, variable("x")), [Range("x", -1, 1)], Partition(tree(10)))
+    with Muddled(1) as executor, pytest.raises(verifier.BadInput, match="another task"):  # noqa: SIM117
+        with remote.working(1, executor, print):
+            assert not slack(*false) >= 0
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [((remote.fingerprint(), "missing", b""), "no result"), (("0.0.1, code 0", "refused", b""), "the same verifier")],
+)
+def test_a_worker_that_declines_proves_nothing(tmp_path, monkeypatch, answer, message):
+    verifier.save_bundle(alone("reach"), tmp_path)
+    monkeypatch.setattr(remote._Post, "_answer", lambda post, call: answer)
+    with Watched() as executor, pytest.raises(verifier.BadInput, match=message):
+        verifier.check_bundle(tmp_path, executor=executor)
+
+
 def test_a_worker_refuses_a_task_for_other_code():
-    assert remote.serve("0.1.0, code 0", b"", "", None, 0) == (remote.fingerprint(), "refused", b"")
+    assert remote.serve("0.1.0, code 0", b"", "", None) == (remote.fingerprint(), "refused", b"")
 
 
 def test_what_is_no_executor_is_refused():

@@ -141,13 +141,20 @@ class _Post:
 
     def _deliver(self, task: bytes, key: str, common: bytes) -> Any:
         for enclosed in None, common:
-            theirs, kind, value = self._result(pickle.dumps(_Call(serve, fingerprint(), task, key, enclosed, uuid4())))
+            theirs, kind, value = self._answer(_Call(serve, fingerprint(), task, key, enclosed))
             _require_ours("a worker", theirs)
             if kind == "result":
                 return pickle.loads(value)
             if kind == "error":
                 raise pickle.loads(value)
         raise _Failure("a worker gave no result for a task, so nothing was proved")
+
+    def _answer(self, call: _Call) -> Any:
+        """A new token travels there and back. So Dask merges no two tasks, and no answer stands in for another."""
+        match self._result(pickle.dumps((token := uuid4(), call))):
+            case (echo, answer) if echo == token:
+                return answer
+        raise _Failure("a worker's answer is damaged or belongs to another task, so nothing was proved; try again")
 
     def _result(self, call: bytes) -> Any:
         """The task is `pickle.loads`, so a scheduler needs no verifier, and a worker without one can say so."""
@@ -241,9 +248,10 @@ _commons: dict[str, Any] = {}
 _loading = Lock()
 
 
-def serve(ours: str, task: bytes, key: str, common: bytes | None, nonce: object) -> tuple[str, str, bytes]:
-    """Runs on a worker. Gives its fingerprint, the kind of answer, and the answer. Dask merges equal tasks, hence the
-    `nonce`. The empty context keeps a forked worker from using its parent's threads.
+def serve(ours: str, task: bytes, key: str, common: bytes | None) -> tuple[str, str, bytes]:
+    """Runs on a worker. Gives its fingerprint, the kind of answer, and the answer.
+
+    The empty context keeps a forked worker from using its parent's threads.
     """
     if ours != fingerprint():
         return fingerprint(), "refused", b""
