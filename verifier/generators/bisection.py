@@ -77,6 +77,7 @@ def _bisect(task: Obligation, budget: Budget, method: Method, most: int) -> Part
 
     try:
         while True:
+            recalled = pages.recalled
             if not running and not (shared and len(ledger.open) > 1):  # the kernel shares out a lone batch's cells
                 results = [(own := errand(1), explore(common, own))]
             else:
@@ -93,8 +94,9 @@ def _bisect(task: Obligation, budget: Budget, method: Method, most: int) -> Part
                     pages.keep(step, name)
             if answer or budget.left < 0:
                 return answer or ledger.stuck("time")
-            crew.done(ledger.share)
             budget.progress(f"{ledger.visited:,} cells")
+            if pages.recalled == recalled:  # recalled steps say nothing of the pace
+                crew.done(ledger.share)
     finally:
         for future in running:
             future.cancel()

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from verifier.bounds.partition import Method, Partition, Task, halve
 from verifier.checkers.lipschitz import LipschitzBound
 from verifier.checkers.slopes import SlopeBound
 from verifier.generators.bends import Bends
+from verifier.generators.journal import remembered
 from verifier.generators.search import Budget
 from verifier.generators.tree import Tree
 from verifier.problem.graph import Array
@@ -49,6 +51,11 @@ class Way:
     def cost(self) -> float:
         return self.tasks[0].cost(self.method)
 
+    @property
+    def marks(self) -> object:
+        """What tells it from the guarantee's other ways, in the journal."""
+        return self.order, self.method, self.cost, len(self.tasks)
+
 
 class Plan(NamedTuple):
     """About `cells` cells should show `goal`, and few of them lie above `depth` in the tree."""
@@ -62,8 +69,14 @@ def _within(low: Array, high: Array, rng: np.random.Generator) -> Array:
     return np.where(np.isfinite(high - low), low + rng.random(low.shape) * (high - low), np.clip(0.0, low, high))
 
 
-@np.errstate(all="ignore")
 def trial(way: Way, aim: float, budget: Budget) -> Plan:
+    """A plan depends on the pace that was measured, so a resumed run with about as much time keeps the earlier one."""
+    seconds = round(math.log2(max(min(budget.left, LONGEST), 1)))
+    return remembered(partial(_trial, way, aim, budget), Plan, way.marks, aim, seconds)
+
+
+@np.errstate(all="ignore")
+def _trial(way: Way, aim: float, budget: Budget) -> Plan:
     """Follows a few random cells down the tree, until they meet the aim or all such cells would take far too long.
 
     Smaller cells can be much cheaper, so a depth that is out of reach does not rule out the next.
@@ -127,7 +140,9 @@ def descend(
             count = max(1, np.searchsorted(np.cumsum(2**levels), room))
             waiting[worst] = _split(tree, way.bends, task.axes, nodes[:count], levels[:count])
         parts, waiting[worst] = np.split(waiting[worst], [room])
-        tree.value[parts] = np.minimum(way.gains(task, tree.low[parts], tree.high[parts], aim), tree.value[parts])
+        cells = tree.low[parts], tree.high[parts], aim
+        found = remembered(partial(way.gains, task, *cells), np.ndarray, way.marks, worst, cells)
+        tree.value[parts] = np.minimum(found, tree.value[parts])
         some = parts[np.argsort(-tree.value[parts], kind="stable")[: 16 + len(parts) // 8]]
         aim = look(way.places(_within(tree.low[some], tree.high[some], rng)))
         visited, pace = visited + len(parts), len(parts) / (time.monotonic() - start + 1e-9)

@@ -177,6 +177,7 @@ class Pages:
 
     def __init__(self, *inputs: object, journal: Journal | None = None) -> None:
         self._scope, self._inputs = _Scope(journal) if journal else _scope.get(), inputs
+        self.recalled = 0
 
     @cached_property
     def _common(self) -> bytes:
@@ -195,7 +196,7 @@ class Pages:
             return None
         if not journal.recalled:
             journal.notice(f"Resuming from {journal.path}.")
-        journal.recalled += 1
+        journal.recalled, self.recalled = journal.recalled + 1, self.recalled + 1
         return value
 
     def keep(self, value: object, name: bytes = b"") -> None:
