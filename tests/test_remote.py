@@ -61,10 +61,11 @@ class Watched(ThreadPoolExecutor):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_an_executor_changes_nothing(kind):
+def test_an_executor_or_more_threads_change_nothing(kind):
     with Watched() as executor:
         assert essence(verifier.audit_problem(problem(kind), workers=1, executor=executor)) == essence(alone(kind))
     assert alone(kind).verdict == "proved" and len(executor.calls) > 3
+    assert essence(verifier.audit_problem(problem(kind), workers=3)) == essence(alone(kind))
 
 
 def test_slices_of_any_run_are_sent_and_their_tape_travels_once(monkeypatch):

@@ -245,7 +245,7 @@ def _keep(kept: dict[Any, Any], key: object, value: object) -> None:
 
 _commons: dict[str, Any] = {}
 """On a worker: the common parts of recent tasks, by digest."""
-_loading = Lock()
+_keeping = Lock()
 
 
 def serve(ours: str, task: bytes, key: str, common: bytes | None) -> tuple[str, str, bytes]:
@@ -255,10 +255,7 @@ def serve(ours: str, task: bytes, key: str, common: bytes | None) -> tuple[str, 
     """
     if ours != fingerprint():
         return fingerprint(), "refused", b""
-    from verifier.bounds import kernel  # a greeting should not wait for numba
-
-    with _loading:
-        kernel.load()
+    with _keeping:
         if key not in _commons:
             if common is None:
                 return ours, "missing", b""

@@ -1,5 +1,6 @@
 """Branch and bound and its check give one answer, however the work is shared out or cut up."""
 
+import operator
 import time
 import tracemalloc
 from contextlib import nullcontext
@@ -10,7 +11,7 @@ import pytest
 
 from verifier.bounds import kernel, partition
 from verifier.bounds.partition import Method, Partition, cells, obligation, slack, subtrees
-from verifier.bounds.threads import changed, workers
+from verifier.bounds.threads import changed, spread, workers
 from verifier.generators import batches, bisection
 from verifier.generators.bisection import Stuck, bisect
 from verifier.generators.search import UNLIMITED, Budget, OutOfTime
@@ -119,3 +120,11 @@ def test_a_time_limit_ends_a_batch_in_the_middle(monkeypatch, limited):
     with pytest.raises(OutOfTime) if limited else nullcontext(), budget.enforced():
         assert np.array_equal(task.bound(points, points + 0.1, METHOD), whole)
     assert sum(sizes) == (24 if limited else 1000)
+
+
+def test_a_task_on_a_thread_can_spread_work_of_its_own():
+    def inner(factor, count):
+        return sum(spread(operator.mul, factor, range(count)))
+
+    with workers(2):
+        assert list(spread(inner, 2, range(30))) == [count * (count - 1) for count in range(30)]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from hashlib import blake2b
 from importlib import import_module
+from threading import Lock
 from typing import Any
 
 import numba
@@ -32,14 +33,18 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Any], signature: str, sources: bytes = b"") -> None:
         self._entry = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-        self._signature, self._ready = signature, False
+        self._signature, self._ready, self._loading = signature, False, Lock()
         with suppress(RuntimeError):  # with nowhere to write, not even in the user's cache, each run compiles
             self._entry._cache = _Cache(function, sources)
 
     def load(self, announce: Callable[[], None] = lambda: None) -> None:
         """From the cache or, after calling `announce`, by compiling."""
-        if self._ready:
-            return
+        if not self._ready:
+            with self._loading:
+                if not self._ready:
+                    self._load(announce)
+
+    def _load(self, announce: Callable[[], None]) -> None:
         entry = self._entry
 
         class Listener(numba.core.event.Listener):

@@ -17,6 +17,7 @@ T = TypeVar("T")
 GLANCE = 0.2
 """Seconds between two pulses while a thread waits."""
 FEWEST = 32
+"""Fewer cells are not worth a task elsewhere. Threads need more, since they share the interpreter's lock."""
 
 
 class Remote(NamedTuple):
@@ -28,24 +29,29 @@ class Remote(NamedTuple):
 
 @dataclass(frozen=True)
 class Team:
-    """`pulse` is called between the slices of long work, and may raise to end it. `done` hears what share is done."""
+    """`pulse` is called between the slices of long work, and may raise to end it. `done` hears what share is done.
+
+    A `busy` thread is one of the pool. It starts no tasks, since all the others might be waiting for theirs too.
+    """
 
     pool: Executor | None = None
     threads: int = 1
     remote: Remote | None = None
     pulse: Callable[[], None] = lambda: None
     done: Callable[[float], None] = lambda share: None
+    busy: bool = False
 
     @property
     def size(self) -> int:
-        return self.remote.size if self.remote else self.threads
+        return self.remote.size if self.remote else 1 if self.busy else self.threads
 
     def submit(self, function: Callable[[Any, Any], T], common: Any, part: Any) -> Future[T]:
         """Starts `function(common, part)`. Many tasks have the same object as `common`, so it travels seldom."""
         if self.remote:
             return self.remote.submit(function, common, part)
         assert self.pool
-        return self.pool.submit(copy_context().run, function, common, part)
+        with changed(busy=True):
+            return self.pool.submit(copy_context().run, function, common, part)
 
 
 _team = ContextVar("team", default=Team())  # noqa: B039 (it is frozen)
@@ -95,8 +101,13 @@ def together(job: Callable[[], None], most: int) -> None:
 
 
 def spread(function: Callable[[Any, Any], T], common: Any, parts: Iterable[Any], here: bool = False) -> Iterator[T]:
-    """Gives `function(common, part)` for each part in order, or raises. With `here`, this thread does them all."""
-    crew, running = team(), deque[Future[T]]()
+    """Gives `function(common, part)` for each part in order, or raises.
+
+    This thread does the work itself if it is to be done `here`, or has only one part.
+    """
+    crew, running, first = team(), deque[Future[T]](), list(islice(parts := iter(parts), 2))
+    here, parts = here or len(first) < 2 or (crew.size == 1 and not crew.remote), chain(first, parts)
+    del first
 
     def oldest() -> T:
         while not wait([running[0]], GLANCE).done:
@@ -106,7 +117,7 @@ def spread(function: Callable[[Any, Any], T], common: Any, parts: Iterable[Any],
     try:
         for part in parts:
             crew.pulse()
-            if here or (crew.size == 1 and not crew.remote):
+            if here:
                 yield function(common, part)
                 continue
             running.append(crew.submit(function, common, part))
@@ -120,12 +131,7 @@ def spread(function: Callable[[Any, Any], T], common: Any, parts: Iterable[Any],
 
 
 def portion(count: int, most: int) -> int:
-    """How many of `count` cells go in one part: up to `most`, and so few that every remote worker gets a part."""
-    remote = team().remote
-    return max(min(most, max(-(-count // remote.size), FEWEST)) if remote else most, 1)
-
-
-def far(function: Callable[[Any, Any], T], common: Any, parts: Iterable[Any]) -> Iterator[T]:
-    """`spread` for parts whose kernel runs keep the threads busy: only remote workers take them, and not a lone one."""
-    first = list(islice(parts := iter(parts), 2))
-    return spread(function, common, chain(first, parts), here=len(first) < 2 or not team().remote)
+    """How many of `count` cells go in one part: up to `most`, and so few that each worker has a part."""
+    crew = team()
+    shared, fewest = (count, FEWEST) if crew.remote else (min(count, most), 8 * FEWEST)  # threads share their memory
+    return max(min(most, max(-(-shared // crew.size), fewest)), 1)

@@ -15,7 +15,7 @@ from verifier.bounds.circle import TURN
 from verifier.bounds.cover import Cover
 from verifier.bounds.flow import Flow
 from verifier.bounds.kernel import Sets
-from verifier.bounds.threads import far, team
+from verifier.bounds.threads import spread, team
 from verifier.checkers import core
 from verifier.checkers.claims import Certificate, Matrix, Premise, Region, Theorem, identity, require
 from verifier.checkers.invariant import Anchor, Attracts, needs_trap, with_zero
@@ -139,7 +139,7 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Basin) -> tuple[Theorem
 
     extent, starts = nowhere(loop), travel.starts(flow, *cells.marked()[1:], shared=True)
     jobs = ((sets, steps[batch], arrivals[batch], (batch[-1] + 1) / len(steps)) for batch, sets in starts)
-    for more, share in far(_arrive, (flow, in_target, cells, travel.forks), jobs):
+    for more, share in spread(_arrive, (flow, in_target, cells, travel.forks), jobs):
         extent = extent.join(more)
         team().done(share)
     constant = anchor.constant_from(

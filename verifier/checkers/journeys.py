@@ -61,7 +61,7 @@ class Travel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def starts(self, flow: Flow, low: Array, high: Array, shared: bool = False) -> Iterator[tuple[Any, Sets]]:
         """Each cell with each part of the parameters, in batches of (the cells' indices, their sets).
 
-        If the batches are to be `shared`, there are enough for all remote workers.
+        If the batches are to be `shared`, there are enough for all workers.
         """
         _, part_low, part_high = cover(self.parts, *ends(flow.loop.parameters), np.zeros(self.parts.count(0))).marked()
         count, batch = len(low) * len(part_low), flow.batch(self.forks)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from verifier.bounds.cover import Cover, cover
 from verifier.bounds.flow import Flow, Period, Scheme
 from verifier.bounds.kernel import Sets, enclose
-from verifier.bounds.threads import far, portion, team
+from verifier.bounds.threads import portion, spread, team
 from verifier.checkers.claims import Certificate, Claim, Region, Theorem, Vector, expect, identity, require
 from verifier.problem.conditions import TRUE, Condition, Every, fully_defined, margin, negate
 from verifier.problem.graph import Array
@@ -151,7 +151,7 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Tube) -> tuple[Theorem,
         course = Course(loop, guarantee, certificate.schemes[code - 1], certificate.division)
         own = np.flatnonzero(codes[places] == code)
         batches = np.array_split(own, -(-len(own) // portion(len(own), course.flow.batch())))
-        for tops in far(_tops, course, ((low[batch], high[batch]) for batch in batches)):
+        for tops in spread(_tops, course, ((low[batch], high[batch]) for batch in batches)):
             require(tops.max() <= 0, "the tube from one of its cells is not shown to meet the requirement")
             room, done = min(room, -float(tops.max())), done + len(tops)
             team().done(done / len(places))

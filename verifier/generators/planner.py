@@ -9,7 +9,7 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from verifier.bounds.threads import portion, spread
+from verifier.bounds.threads import portion, spread, team
 from verifier.checkers.convexity import stage_weights
 from verifier.checkers.tube import Tube, tube
 from verifier.generators.copies import Copies
@@ -160,7 +160,8 @@ class Planner:
 
     def _optimise(self, given: Sequence[Array]) -> list[Array]:
         """The solver's results for each row of its arguments."""
-        if (size := portion(count := len(given[0]), count)) >= count:
+        count = len(given[0])
+        if not team().remote or (size := portion(count, count)) >= count:
             return each(self._solver, *given)
         found = self.share(Planner._optimise, ([rows[k : k + size] for rows in given] for k in range(0, count, size)))
         return [np.concatenate(results) for results in zip(*found, strict=True)]

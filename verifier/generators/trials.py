@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from verifier.bounds.flow import Period
-from verifier.bounds.threads import far, portion
+from verifier.bounds.threads import portion, spread
 from verifier.checkers.reach import Course
 from verifier.generators.journal import remembered
 from verifier.generators.schemes import effort, noise
@@ -44,7 +44,7 @@ class Trials:
         size = portion(len(low), len(low)) if alike else len(low)
         jobs = ((self.sizes, self.budget.left, low[k : k + size], high[k : k + size]) for k in range(0, len(low), size))
         with self.budget.enforced():
-            return np.vstack([*far(_follow, course, jobs)])
+            return np.vstack([*spread(_follow, course, jobs)])
 
 
 def _follow(course: Course, job: tuple[Array, float, Array, Array]) -> Array:
