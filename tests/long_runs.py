@@ -1,7 +1,14 @@
 """Small problems that take many steps, for the tests of sharing and resuming."""
 
-import verifier
+from dataclasses import replace
 
+import numpy as np
+
+import verifier
+from verifier.problem import functions as fn
+from verifier.problem.graph import Layer, dense, variable
+
+KINDS = ["lyapunov", "lipschitz", "network", "reach", "stability"]
 PLANT = {"states": {"x": (-2, 2), "y": (-2, 2)}, "inputs": {"u": (-1, 1)}, "controller": {"u": "-0.5*tanh(x)"}}
 GUARANTEES = {
     # The sines cancel, but only small cells show that.
@@ -27,7 +34,19 @@ def tables(*kinds, gain=1.0):
     return PLANT | {"next": following, "guarantees": {kind: GUARANTEES[kind] for kind in kinds}}
 
 
+def _network():
+    """The gain of a kinked network, which is bounded in another way."""
+    rng, signals, base = np.random.default_rng(0), [variable("x"), variable("y")], problem("lipschitz")
+    for width in 40, 40, 1:
+        layer = Layer(rng.normal(size=(width, len(signals))), rng.normal(size=width))
+        signals = [fn.relu(node) if width > 1 else node for node in dense(layer, signals)]
+    guarantee = replace(base.guarantees["lipschitz"], name="network", function=tuple(signals))
+    return replace(base, guarantees={"network": guarantee})
+
+
 def problem(*kinds, gain=1.0):
+    if kinds == ("network",):
+        return _network()
     return verifier.build_problem(**tables(*kinds, gain=gain))
 
 

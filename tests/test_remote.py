@@ -19,21 +19,19 @@ from typer.testing import CliRunner
 
 import verifier
 from tests.cores import own_intervals  # noqa: F401
-from tests.long_runs import essence, problem, tables
+from tests.long_runs import KINDS, essence, problem, tables
 from tests.loops import tree
 from verifier import remote
 from verifier.bounds import kernel, threads
 from verifier.bounds.partition import Partition, slack
 from verifier.cli import app
 from verifier.design import labels
-from verifier.generators import bisection
+from verifier.generators import bisection, slopes
 from verifier.generators.planner import planner_for
 from verifier.problem import functions as fn
 from verifier.problem.conditions import at_most
 from verifier.problem.graph import variable
 from verifier.problem.model import Range, ends
-
-KINDS = ["lyapunov", "lipschitz", "reach", "stability"]
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +39,7 @@ def _small_jobs_are_sent_too(monkeypatch):
     monkeypatch.setattr(bisection, "SHORTEST_ERRAND", 0.0)
     monkeypatch.setattr(kernel, "SLICE", 0.02)
     monkeypatch.setattr(threads, "FEWEST", 4)
+    monkeypatch.setattr(slopes, "PORTION", 16)
 
 
 @cache

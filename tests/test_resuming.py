@@ -11,12 +11,10 @@ import pytest
 
 import verifier
 from tests.cores import own_intervals  # noqa: F401
-from tests.long_runs import essence, problem, tables
+from tests.long_runs import KINDS, essence, problem, tables
 from verifier import audit
 from verifier.bounds import kernel
 from verifier.generators import batches, bisection, journal, plan, resuming
-
-KINDS = ["lyapunov", "lipschitz", "reach", "stability"]
 
 
 @pytest.fixture(autouse=True)
