@@ -103,6 +103,16 @@ def test_rounding_that_hides_a_gain_is_counted(size, between):
     assert bound >= 2 and (size > 1e3 or bound < 2.001)
 
 
+@pytest.mark.parametrize("skips", [False, True])
+def test_a_bound_depends_on_its_batch_only_by_rounding(skips):
+    """A search and each check batch the cells in their own ways, and the last must not reject what the first found."""
+    rng = np.random.default_rng(0)
+    chain, low = random_chain(rng, (3, 20, 20, 20, 2), skips), rng.integers(2, size=(20, 60)).astype(float)
+    high = low + (rng.random(low.shape) < np.linspace(0, 0.5, 20)[:, None])
+    alone = [feedback.gains(chain, a[None], b[None], EFFORTS[0])[0] for a, b in zip(low, high, strict=True)]
+    assert np.isfinite(alone).all() and feedback.gains(chain, low, high, EFFORTS[0]) == pytest.approx(alone, rel=1e-11)
+
+
 def test_a_bound_holds_in_exact_arithmetic_at_any_scale():
     rng = np.random.default_rng(0)
     for scale in 1e-40, 1e-8, 1.0, 1e8:

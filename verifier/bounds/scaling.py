@@ -44,7 +44,8 @@ def _balance(matrix: Array, edges: Sequence[int], effort: Effort) -> tuple[Array
     places = [np.arange(width), *(np.arange(b - a) + k / 7 for k, (a, b) in enumerate(pairwise(edges), 1))]
     start = np.cos(np.outer(np.concatenate(places) + 0.5, np.arange(effort.rank) + 1.5) ** 2)
     pull = np.tile(start, (len(matrix), 1, 1))
-    signals, pulls = pull.copy(), [_lengths(pull[:, own]) for _, own in spans]
+    signals = pull.copy()
+    pulls = [np.linalg.norm(pull[:, own], axis=2, keepdims=True) for _, own in spans]  # `_lengths` would see padding
     ratios = np.ones((len(matrix), width + doubts, 1))
     for _ in range(effort.rounds):
         signals[:, :width], operands = pull[:, :width] / _size(pull[:, :width]), []
