@@ -34,9 +34,10 @@ FEW_STATES = 4
 OWN = "the intervals are our own"
 
 
-def prepare(guarantee: Stability) -> None:
+def prepare(loop: Loop) -> None:
     """Imports the heavy libraries, so that they are not timed with the search."""
-    lirpa.library()
+    if lirpa.suits(loop):
+        lirpa.library()
 
 
 def find_core(loop: Loop, guarantee: Stability, budget: Budget) -> Search:
@@ -135,9 +136,10 @@ def _proposed(task: lmi.Task, own: lmi.Solution) -> tuple[lmi.Solution | None, s
     count = len(task.near.bent)
     if not count:
         return None, "the loop needs no intervals"
-    if lirpa.library() is None:
+    suited = lirpa.suits(task.near.loop)
+    if suited and lirpa.library() is None:
         return None, f"{OWN}, since auto_LiRPA is not installed"
-    if (offer := lirpa.proposer(task.near, own.survey.domain)) is None:
+    if not suited or (offer := lirpa.proposer(task.near, own.survey.domain)) is None:
         return None, f"{OWN}, since auto_LiRPA lacks the loop's operators or the network is too large for it"
     try:
         found = lmi.rescale(replace(task, proposer=offer[0]), own.rows)

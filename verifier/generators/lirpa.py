@@ -24,8 +24,8 @@ from verifier.checkers.equilibrium import pinned
 from verifier.checkers.neighbourhood import Neighbourhood, Shape
 from verifier.generators.sector import Proposer
 from verifier.problem.evaluate import evaluate
-from verifier.problem.graph import Array, Op, variable, walk
-from verifier.problem.model import names
+from verifier.problem.graph import Array, Node, Op, variable, walk
+from verifier.problem.model import Loop, names
 
 FUNCTIONS = {Op.TANH: "tanh", Op.SIN: "sin", Op.COS: "cos"}
 MOST_SIGNALS = 1500
@@ -87,6 +87,22 @@ def library() -> Any:
         logging.root.setLevel(level)
 
 
+def _moving(loop: Loop, nodes: list[Node]) -> set[Node]:
+    moving = set(map(variable, names(loop.states)))
+    for node in nodes:
+        moving.update([node] if not moving.isdisjoint(node.args) else [])
+    return moving
+
+
+def _signals(nodes: set[Node]) -> int:
+    return sum(2 if node.op is Op.KINK else node.op in FUNCTIONS for node in nodes)
+
+
+def suits(loop: Loop) -> bool:
+    """Whether the loop has any of its functions, and not too many. Otherwise it is not worth importing."""
+    return 0 < _signals(_moving(loop, walk([*loop.dynamics(), *loop.controller.values()]))) <= MOST_SIGNALS
+
+
 def _stages(near: Neighbourhood, axes: Array) -> tuple[list[Stage], Array, list[Array | None]]:
     """The stages, each signal's operand, and each pre-activation, if auto_LiRPA has all of its operators.
 
@@ -94,12 +110,9 @@ def _stages(near: Neighbourhood, axes: Array) -> tuple[list[Stage], Array, list[
     """
     loop, size = near.loop, near.size
     targets = pinned(loop, loop.closed(near.bent))
-    nodes, moving = walk(targets), set(map(variable, names(loop.states)))
-    for node in nodes:
-        moving.update([node] if not moving.isdisjoint(node.args) else [])
-    width = 1 + size + sum(2 if n.op is Op.KINK else n.op in FUNCTIONS for n in nodes if n in moving)
-    if width > MOST_SIGNALS:
-        return [], np.zeros(0), [None] * len(targets)
+    nodes = walk(targets)
+    moving = _moving(loop, nodes)
+    width = 1 + size + _signals(moving)
     signals, operands, depths = np.eye(width), np.zeros((width, width)), np.zeros(width, int)
     fixed = [node for node in nodes if node not in moving and node.op is not Op.LAYER]
     rows = {node: value * signals[0] for node, value in zip(fixed, evaluate(fixed, {}), strict=True)}

@@ -17,7 +17,7 @@ def prepare(loop: Loop, guarantee: Guarantee) -> None:
     if isinstance(guarantee, Stability):
         from verifier.generators import core
 
-        core.prepare(guarantee)
+        core.prepare(loop)
     if isinstance(guarantee, RobustMpc | Imitation):
         import_module("scipy.optimize")
         import_module(f"verifier.generators.{'coverage' if isinstance(guarantee, Imitation) else 'tightening'}")
