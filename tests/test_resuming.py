@@ -1,12 +1,16 @@
 """An audit that is interrupted, killed or out of time goes on from its saved progress, to the same certificates."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
-from functools import cache
+import threading
+from functools import cache, partial
+from pathlib import Path
 
 import msgspec
+import numpy as np
 import pytest
 
 import verifier
@@ -117,6 +121,38 @@ def test_a_certificate_without_room_stays_out(monkeypatch):
     first, second = verifier.audit_problem(task, workers=1).outcomes.values()
     assert (first.finding.verdict, second.finding.verdict, second.certificates) == ("proved", "unproved", {})
     assert "no room" in second.shortfalls[0].reason
+
+
+@pytest.mark.parametrize("solver", ["scs", "casadi"])
+def test_a_solver_passes_ctrl_c_on(monkeypatch, solver):
+    import cvxpy as cp
+    import scs
+
+    from verifier.generators import semidefinite
+    from verifier.generators.planner import planner_for
+
+    def interrupt():
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+    def endless(*given, **options):
+        interrupt()
+        return solve(*given, **options | {"max_iters": 10**9, "eps_abs": 0.0, "eps_rel": 0.0, "time_limit_secs": 60})
+
+    rng, handler = np.random.default_rng(0), signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        if solver == "scs":
+            solve, matrix = scs.solve, cp.Variable((9, 9), symmetric=True)
+            monkeypatch.setattr(scs, "solve", endless)
+            goal = cp.Minimize(cp.trace(rng.normal(size=(9, 9)) @ matrix))
+            work = partial(semidefinite.solve, cp.Problem(goal, [matrix >> 0, cp.diag(matrix) == 1]), 1000)
+        else:
+            mpc = verifier.read_problem(Path(__file__).parents[1] / "models/double_integrator/problem.toml").mpc
+            work = partial(planner_for(mpc).solve, rng.uniform(-1, 1, (10**5, 2)))
+            interrupt()
+        with pytest.raises(KeyboardInterrupt):
+            work()
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 COMMAND = """

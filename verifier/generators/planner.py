@@ -83,7 +83,10 @@ def each(function: Any, *rows: Array) -> list[Array]:
             buffer.set_arg(i, part[row].data)
         for i, part in enumerate(results):
             buffer.set_res(i, part[row].data)
-        evaluate()
+        try:
+            evaluate()
+        except RuntimeError as error:  # casadi reports Ctrl-C so
+            raise KeyboardInterrupt if "KeyboardInterrupt" in str(error) else error from None
     return results
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import scs
 from numpy.typing import ArrayLike
 
 from verifier.checkers.claims import Matrix
@@ -30,7 +31,11 @@ def solve(problem: Any, size: int) -> bool:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                problem.solve(solver=solver, **options)
+                data, chain, inverse = problem.get_problem_data(solver, solver_opts=options)
+                answer = chain.solve_via_data(problem, data, warm_start=True, solver_opts=options)
+                if solver == cp.SCS and answer["info"]["status_val"] == scs.SIGINT:
+                    raise KeyboardInterrupt  # SCS takes Ctrl-C for itself, and cvxpy would call that a failure
+                problem.unpack_results(answer, chain, inverse)
         except cp.error.SolverError:
             continue
         if all(part.value is not None and np.isfinite(part.value).all() for part in problem.variables()):
