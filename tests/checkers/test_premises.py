@@ -74,6 +74,11 @@ def test_an_ellipsoid_rests_on_settles():
     assert named(theorem("core", True, "lmi", "Ellipsoid", problem).premises) == ["core", "settles"]
 
 
+def test_starts_in_an_ellipsoid_rest_on_its_core():
+    problem = read(EXAMPLES["core"].text.replace("?", "2") + "\nfrom = {x = 0}")
+    assert named(theorem("core", True, "lmi", "Holds", problem).premises) == ["core"]
+
+
 def test_a_slow_mode_refutes_only_with_a_rest_point():
     problem = read(EXAMPLES["rod"].text.replace("?", "30"))  # its second mode grows at 30 - (3 pi / 2)^2
     shown = registry.check(problem.loop, problem.guarantees["main"], SlowMode(rest=((0.0,), (0.0,))))

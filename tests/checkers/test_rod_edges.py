@@ -95,6 +95,13 @@ def test_every_penalty_counts_and_some_credit_is_left(penalties, message):
         spillover.gains(loop, spillover.leaks(loop.rod, 2, 8, 0.1), storage, 1.0)
 
 
+def test_few_modes_are_summed_one_by_one(monkeypatch):
+    certificate = replace(found(SENSED), summed=spillover.MOST_SHOT + 1)
+    monkeypatch.setattr(spillover, "is_uniform", lambda rod: False)
+    with pytest.raises(Rejected, match="too many modes"):
+        registry.check(*example(SENSED), certificate)
+
+
 def test_the_cost_of_the_neglected_modes_is_in_the_overshoot(monkeypatch):
     """The gains of Theorem 6 are given exactly here: c, and no g or D."""
     certificate = replace(found(SENSED), tail=0.0)

@@ -6,7 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-KINDS = ("refusal", "step", "premise", "covers", "condition", "all", "part", "strict", "end", "extreme", "rounding")
+KINDS = ("refusal", "step", "premise", "covers", "condition", "all", "part", "strict", "end", "extreme")
+KINDS += ("direction", "rounding")
 KINDS_OF_BOUNDS = ("all", "rounding")
 """The others are about the logic of a checker."""
 
@@ -15,6 +16,7 @@ RELAXED, TIGHTENED = {ast.Lt: ast.LtE, ast.Gt: ast.GtE}, {ast.LtE: ast.Lt, ast.G
 ENDS = {"low": "high", "high": "low", "least": "most", "most": "least"}
 EXTREMES = {"max": "min", "maximum": "minimum", "fmax": "fmin"}
 EXTREMES |= {b: a for a, b in EXTREMES.items()}
+DIRECTIONS = {"above": "below", "below": "above", "upper": "lower", "lower": "upper"}
 EFFECTS = {"require", "append", "add", "update", "callback", "watch", "done", "__init__"}
 """Calls that stand alone as a statement, and are no step of a check."""
 
@@ -128,6 +130,8 @@ def numbers(node, place):
             yield "rounding", node, ast.unparse(value)
         case ast.Name(id=name, ctx=ast.Load()), _ if name in EXACT:
             yield "rounding", node, EXACT[name]
+        case (ast.Call(args=[_]), "above" | "below") | (ast.Call(args=[]), "upper" | "lower"):
+            yield "direction", node, renamed(node, DIRECTIONS[called(node)])
         case ast.Call(), name if name in EXTREMES:
             yield "extreme", node, renamed(node, EXTREMES[name])
         case ((ast.Name(id=name) | ast.Attribute(attr=name)), _) if place.compared and name in ENDS:
@@ -150,6 +154,8 @@ def runnable(kind, node, new):
         return f"{new[:3]}(list({ast.unparse(node.args[0])}) or [{called(node) == 'all'}])"
     if kind == "all":
         return f"({ast.unparse(node)}) {'|' if called(node) == 'all' else '&'} ({new})"
+    if kind == "direction" and node.args:
+        return f"__import__('verifier.bounds.ellipsoids').bounds.ellipsoids.{new.removeprefix('ellipsoids.')}"
     if called(node) == "below" and kind == "strict":
         return f"__import__('dataclasses').replace({ast.unparse(node)}, strict=False)"
     return new

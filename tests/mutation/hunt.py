@@ -31,6 +31,9 @@ class Hunt:
         try:
             for item in session.items:
                 self.attempt(item, [mutant for mutant in self.alive if self.record.killer(mutant) == item.nodeid])
+            for item in session.items if self.alive and self.patience else ():
+                if item.nodeid not in self.record.seconds:
+                    self.timed(item)
             for item in sorted(session.items, key=lambda item: self.record.seconds.get(item.nodeid, 0.0)):
                 self.attempt(item, [mutant for mutant in self.alive if self.spent[mutant] < self.patience])
         finally:
@@ -41,10 +44,9 @@ class Hunt:
         switches, test = self.switches, item.nodeid
         if not (mutants := self.record.untried(test, mutants)):
             return
-        switches.watched, switches.differing, start = {self.numbers[it] for it in mutants}, set(), time.process_time()
-        outcomes = self.run(item)
-        switches.watched, seconds = set(), time.process_time() - start
-        self.record.seconds[test], repeats = min(seconds, self.record.seconds.get(test, seconds)), None
+        switches.watched, switches.differing = {self.numbers[it] for it in mutants}, set()
+        outcomes, seconds = self.timed(item)
+        switches.watched, repeats = set(), None
         if "failed" in outcomes:
             self.failing.append(test)
             return
@@ -62,6 +64,12 @@ class Hunt:
             print(f"{len(self.alive)} alive, after {len(switches.differing)} met {test}", file=sys.stderr)
         if time.monotonic() > self.saved + SAVE_SECONDS:
             self.save()
+
+    def timed(self, item):
+        start, outcomes = time.process_time(), self.run(item)
+        seconds = time.process_time() - start
+        self.record.seconds[item.nodeid] = min(seconds, self.record.seconds.get(item.nodeid, seconds))
+        return outcomes, seconds
 
     def run(self, item):
         self.outcomes = []
