@@ -179,7 +179,8 @@ def visit(node, place):
 def mutants(path):
     """The file's tree, and its mutants. A mutant is `compiled` if numba, or the import itself, runs its code."""
     tree, found, seen = ast.parse(path.read_text()), [], Counter()
-    numba = any(isinstance(node, ast.alias) and node.name in ("Lanes", "Rows", "njit") for node in ast.walk(tree))
+    imports = [node for node in tree.body if getattr(node, "module", "") in ("numba", "verifier.bounds.lanes")]
+    numba = any(alias.name != "WIDTH" for node in imports for alias in node.names)
     for place, kind, node, new in visit(tree, Place()):
         if path.parent.name != "bounds" or kind in KINDS_OF_BOUNDS:
             seen[name := f"{'.'.join(place.names)}: {ast.unparse(node)} -> {new}"] += 1
