@@ -8,8 +8,8 @@ from pathlib import Path
 
 KINDS = ("refusal", "step", "premise", "covers", "condition", "all", "part", "strict", "end", "extreme")
 KINDS += ("direction", "rounding")
-KINDS_OF_BOUNDS = ("all", "rounding")
-"""The others are about the logic of a checker."""
+KINDS_IN = {"bounds": ("all", "rounding"), "guarantee": KINDS[:-2]}
+"""By folder, where it is not all of them. `bounds` has no logic of a checker, and `guarantee` no arithmetic."""
 
 EXACT = {"ULP": "0.0", "TINY": "0.0", "LOOSE": "1.0", "ERROR": "0.0"}
 RELAXED, TIGHTENED = {ast.Lt: ast.LtE, ast.Gt: ast.GtE}, {ast.LtE: ast.Lt, ast.GtE: ast.Gt}
@@ -182,7 +182,7 @@ def mutants(path):
     imports = [node for node in tree.body if getattr(node, "module", "") in ("numba", "verifier.bounds.lanes")]
     numba = any(alias.name != "WIDTH" for node in imports for alias in node.names)
     for place, kind, node, new in visit(tree, Place()):
-        if path.parent.name != "bounds" or kind in KINDS_OF_BOUNDS:
+        if kind in KINDS_IN.get(path.parent.name, KINDS):
             seen[name := f"{'.'.join(place.names)}: {ast.unparse(node)} -> {new}"] += 1
             name += f" ({seen[name]})" * (seen[name] > 1)
             code, context = runnable(kind, node, new), ast.unparse(place.function or tree)
