@@ -77,16 +77,16 @@ def test_no_proposal_shows_a_false_bound(heights, monkeypatch):
     for noise in 0, 0.01, 0.1, 1, 300:
         scatter = np.exp(noise * rng.normal(size=(1, count)))
         monkeypatch.setattr(feedback, "propose", lambda *args, by=scatter: (honest(*args)[0] * by, false))
-        assert feedback.gains(chain, low, high, EFFORTS[-1]) == math.inf
+        assert feedback.gains(chain, low, high, EFFORTS[-1]) > false * (1 + 1e-9)
 
 
-@pytest.mark.parametrize("root", [np.zeros_like, np.abs, lambda square: square + np.nan])
-def test_no_factorisation_shows_a_false_bound(root, monkeypatch):
-    chain, low = random_chain(np.random.default_rng(0), (2, 5, 5, 1)), np.zeros((1, 10))
-    monkeypatch.setattr(
-        feedback, "propose", lambda *_: (low + 1, np.array([0.9 * steepest_corner(chain, low[0], low[0] + 1)]))
-    )
-    monkeypatch.setattr(np.linalg, "cholesky", root)
+@pytest.mark.parametrize("wrong", [np.zeros_like, np.abs, lambda square: square + np.nan])
+@pytest.mark.parametrize("which", range(3))
+def test_no_factorisation_is_taken_on_trust(which, wrong, monkeypatch):
+    chain, low = random_chain(np.random.default_rng(0), (2, 5, 5, 2)), np.zeros((1, 10))
+    assert feedback.gains(chain, low, low + 1, EFFORTS[0]) < math.inf
+    roots = iter([wrong if call == which else np.linalg.cholesky for call in range(3)])
+    monkeypatch.setattr(np.linalg, "cholesky", lambda square: next(roots)(square))
     assert feedback.gains(chain, low, low + 1, EFFORTS[0]) == math.inf
 
 
@@ -111,6 +111,16 @@ def test_a_bound_depends_on_its_batch_only_by_rounding(skips):
     high = low + (rng.random(low.shape) < np.linspace(0, 0.5, 20)[:, None])
     alone = [feedback.gains(chain, a[None], b[None], EFFORTS[0])[0] for a, b in zip(low, high, strict=True)]
     assert np.isfinite(alone).all() and feedback.gains(chain, low, high, EFFORTS[0]) == pytest.approx(alone, rel=1e-11)
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_a_large_rounding_error_raises_the_bound_by_all_that_it_could_hide(depth):
+    """Each of the rounded weights is 1, and could be 1.01."""
+    ones = [{k: np.ones((1, 1))} for k in range(depth + 1)]
+    sizes = [{k: np.full((1, 1), 1.01)} for k in range(depth + 1)]
+    chain = feedback.Chain([1] * (depth + 2), ones, sizes, int(0.01 * 2**53))
+    [bound] = feedback.gains(chain, -np.ones((1, depth)), np.ones((1, depth)), EFFORTS[-1])
+    assert 1.01 ** (depth + 1) < bound < 1.6
 
 
 def test_a_bound_holds_in_exact_arithmetic_at_any_scale():

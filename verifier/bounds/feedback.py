@@ -133,7 +133,8 @@ def _gains(chain: Chain, low: Array, high: Array, effort: Effort) -> Array:
     except np.linalg.LinAlgError:
         return np.full(len(low), np.inf)
     error = _error(chain, layers, [scales[:, a:b] for a, b in pairwise(edges)], bounds)
-    return np.where(small & (error <= ROOM / 4), bounds, np.inf)
+    growth = np.where(error <= ROOM / 4, 1.0, (1 + error) ** len(chain.weights))  # slopes.md, Lemma 5
+    return np.where(small & (error < np.inf), bounds * growth, np.inf)
 
 
 @np.errstate(all="ignore")

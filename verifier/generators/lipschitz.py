@@ -141,7 +141,8 @@ def find_gain(loop: Loop, guarantee: Lipschitz, budget: Budget) -> Search:
         bracket.aim_close(most)
     if endless and net and len(net.neurons) <= FEW_NEURONS:
         bracket.take(find_layered(loop, guarantee, budget.share(0.5)))
-    if net and not (bracket.certificate and (bracket.closed or bracket.answered)):
+    enough = bracket.closed or (bracket.answered and (endless or most < FEWEST_CELLS))
+    if net and not (enough and bracket.certificate):
         stalled = _lower_on_cells(bracket, net)
         unsettled = guarantee.at_most is not None and not bracket.answered
         if bracket.certificate and not (unsettled or (stalled and most >= FEWEST_CELLS)):
