@@ -84,20 +84,27 @@ def _trial(way: Way, aim: float, budget: Budget) -> Plan:
     rng, task = np.random.default_rng(0), way.tasks[0]
     count = 8 + int(0.01 / (way.cost + 2e-4))
     low, high = np.tile(task.low, (count, 1)), np.tile(task.high, (count, 1))
-    depth, done, pace, easy, plan = 0, 0.0, 0.0, {0: math.inf}, Plan(math.inf, 0, 0)
-    for step in [6 if count > 8 else 8] + [2] * SPLITS_PER_AXIS:
+    dear = count == 8  # then so are large cells, far more than small ones
+    depth, done, pace, easy, plan = 0, 0.0, 0.0, {7 if dear else 0: math.inf}, Plan(math.inf, 0, 0)
+    for step in [8 if dear else 6] + [2] * SPLITS_PER_AXIS:
         for _ in range(step):
             halves = halve(low, high, np.take(task.axes, way.bends.shares(low, high, task.axes).argmax(axis=1)))
             chosen = 2 * np.arange(len(low)) + rng.integers(2, size=len(low))
             low, high = (corners[chosen] for corners in halves)
         start, depth = time.monotonic(), depth + step
-        values, each = way.gains(task, low, high, aim), len(way.tasks) * 2.0**depth / count
+        each = len(way.tasks) * 2.0**depth / count
+        if dear and not pace:  # even this sample may be too much
+            way.gains(task, low[:1], high[:1], aim)
+            if (time.monotonic() - start) * each * count > 8 * min(budget.left, LONGEST):
+                break
+            start = time.monotonic()
+        values = way.gains(task, low, high, aim)
         pace = max(pace, len(low) / (time.monotonic() - start + 1e-9))
         affordable = min(min(budget.left, LONGEST) * pace, MOST_NODES / 4)
         easy[depth] = np.quantile(np.append(np.fmin(values, 1e300), np.zeros(count - len(low))), 0.25)
         cells, goal, failed = done + each * len(low), max(values.max(), aim), values > aim
         if cells <= affordable:
-            plan = Plan(goal, cells, max(at for at, value in easy.items() if at == 0 or value > goal))
+            plan = Plan(goal, cells, max(at for at, value in easy.items() if value > goal or at == min(easy)))
         low, high, done = low[failed], high[failed], done + each * np.count_nonzero(~failed)
         if not len(low) or cells > 8 * affordable:
             break
