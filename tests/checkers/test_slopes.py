@@ -113,6 +113,14 @@ def test_a_bound_depends_on_its_batch_only_by_rounding(skips):
     assert np.isfinite(alone).all() and feedback.gains(chain, low, high, EFFORTS[0]) == pytest.approx(alone, rel=1e-11)
 
 
+def test_a_layer_without_doubts_changes_nothing_by_padding():
+    rng = np.random.default_rng(0)
+    chain, low = random_chain(rng, (3, 10, 10, 10, 10, 10, 1)), np.zeros((40, 50))
+    low[np.repeat(rng.random((40, 5)) < 0.3, 10, axis=1)] = 1
+    alone = [feedback.gains(chain, a[None], np.ones((1, 50)), EFFORTS[0])[0] for a in low]
+    assert feedback.gains(chain, low, np.ones_like(low), EFFORTS[0]) == pytest.approx(alone, rel=1e-9)
+
+
 @pytest.mark.parametrize("depth", [1, 3])
 def test_a_large_rounding_error_raises_the_bound_by_all_that_it_could_hide(depth):
     """Each of the rounded weights is 1, and could be 1.01."""

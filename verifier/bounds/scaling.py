@@ -71,7 +71,7 @@ def propose(matrix: Array, edges: Sequence[int], effort: Effort) -> tuple[Array,
     weights, gain = _balance(matrix, edges, effort)
     spans, outputs = [(a, b) for a, b in pairwise(edges) if a < b], matrix[:, doubts:] / np.sqrt(gain)
     rest = outputs[:, :, : width + (spans[-1][0] if spans else 0)]
-    form, factor = rest.mT @ rest, np.ones_like(gain)
+    form, raised = rest.mT @ rest, np.ones_like(gain)
     for a, b in reversed(spans):
         end, root = width + a, np.sqrt(weights[:, a:b])
         if b == doubts:  # the last strays reach only the outputs, so as many columns stand for them
@@ -80,8 +80,9 @@ def propose(matrix: Array, edges: Sequence[int], effort: Effort) -> tuple[Array,
         else:
             own, cross = form[:, end:, end:] / (root * root.mT), form[:, end:, :end] / root
         needed = np.linalg.eigvalsh(own)[:, -1, None, None]
-        spare = effort.spare + 0.7 * np.sqrt(np.clip(needed / factor - 1, 0, 0.25))  # or a miss grows layer by layer
+        spare = effort.spare + 0.7 * np.sqrt(np.clip(needed / raised - 1, 0, 0.25))  # or a miss grows layer by layer
         factor = np.maximum((1 + spare) * needed, 1.0)
+        raised = np.where(needed > 0, factor, raised)  # a layer that only pads the batch changes nothing
         weights[:, a:b] *= factor
         block = matrix[:, a:b, :end]
         form = form[:, :end, :end] + block.mT @ (weights[:, a:b] * block)
