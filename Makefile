@@ -18,7 +18,7 @@ schemas: $(READY)
 	$(BIN)/python -m verifier.report.schemas certificates
 
 # The bundle of models/A/B.toml is certificates/A_B.
-BUNDLED ?= cartpole/problem heat/fast heat/slow heat/three_modes heat/sensors \
+BUNDLED ?= pendulum/coupled cartpole/problem heat/fast heat/slow heat/three_modes heat/sensors \
 	double_integrator/problem drone/problem drone/paper reactor/problem reactor/paper
 
 certificates: schemas
