@@ -260,3 +260,18 @@ def test_a_limit_with_next_to_no_room_is_proved(function, gain):
     keys = f'kind = "lipschitz"; function = "{function}"; at_most = {gain + 1e-9}'
     problem = stated({"x": None, "y": None}, keys, "", "[-1, 1]")
     assert judged(*problem, *find_gain(*problem, Budget()).certificates).verdict == "proved"
+
+
+@pytest.mark.parametrize(
+    ("effort", "upper"), list(enumerate([26.84152845213853, 26.8021697700525, 26.796174758856466]))
+)
+def test_a_saved_bound_still_passes(effort, upper):
+    """The checker finds the multipliers itself, so a change to how it does must lose nothing. No cell can be split."""
+    nodes = [variable(name) for name in "xyz"]
+    for k, height in enumerate([10, 8, 6, 2]):
+        weights = np.sin(np.arange(height * len(nodes)).reshape(height, -1) ** 2 + k).round(2)
+        nodes = [fn.relu(row) if height > 2 else row for row in dense(Layer(weights, weights[:, 0] / 2), nodes)]
+    loop = Loop(tuple(Range(name, -math.inf, math.inf) for name in "xyz"))
+    saved = SlopeBound(upper, (Partition(method=Method(1, 2000)),), effort=effort)
+    [theorem] = registry.check(loop, Lipschitz(name="g", function=tuple(nodes)), saved)
+    assert theorem.claim.upper == upper
