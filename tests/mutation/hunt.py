@@ -59,7 +59,8 @@ class Hunt:
             if killed := bool(failed and repeats):
                 self.alive.remove(mutant)
             self.spent[mutant] += sum(os.times()[2:4]) - start
-            self.record.note(mutant, test, killed)
+            if failed is not None:
+                self.record.note(mutant, test, killed)
         if switches.differing:
             print(f"{len(self.alive)} alive, after {len(switches.differing)} met {test}", file=sys.stderr)
         if time.monotonic() > self.saved + SAVE_SECONDS:
@@ -82,7 +83,7 @@ class Hunt:
             code = 2
             try:
                 signal.setitimer(signal.ITIMER_PROF, 5 + 5 * seconds)
-                signal.alarm(120 + round(50 * seconds))
+                signal.alarm(15 + round(50 * seconds))  # for one that blocks, as on a pipe
                 self.switches.on = number
                 code = int("failed" in self.run(item))
             finally:
