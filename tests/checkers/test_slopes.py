@@ -262,9 +262,7 @@ def test_a_limit_with_next_to_no_room_is_proved(function, gain):
     assert judged(*problem, *find_gain(*problem, Budget()).certificates).verdict == "proved"
 
 
-@pytest.mark.parametrize(
-    ("effort", "upper"), list(enumerate([26.84152845213853, 26.8021697700525, 26.796174758856466]))
-)
+@pytest.mark.parametrize(("effort", "upper"), [(0, 26.8415285), (1, 26.8021698), (2, 26.7961748)])
 def test_a_saved_bound_still_passes(effort, upper):
     """The checker finds the multipliers itself, so a change to how it does must lose nothing. No cell can be split."""
     nodes = [variable(name) for name in "xyz"]
