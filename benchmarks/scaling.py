@@ -1,12 +1,14 @@
 """Two workers against one, ten times the cells, and the first run after installing."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 from benchmarks.families import member
 from benchmarks.runs import VERIFIER, Only, Run, audit, cases, header, row, timed
@@ -16,13 +18,17 @@ SMALL = (2, 16, 2)  # states, width, depth
 RIPPLE = 1e6
 
 
+KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+"""See docs/scale.md. Dask also changes this process's environment, which later runs must not inherit."""
+
+
 @contextmanager
 def _cluster(workers: int) -> Iterator[str]:
     """The address of a new scheduler on loopback. Each worker is a process with one thread and a loaded kernel."""
     from distributed import Client, LocalCluster
 
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
-    with LocalCluster(n_workers=workers, threads_per_worker=1, **options) as cluster:
+    options = {"host": "127.0.0.1", "threads_per_worker": 1, "dashboard_address": None, "silence_logs": logging.ERROR}
+    with patch.dict(os.environ, KEEP_MEMORY), LocalCluster(n_workers=workers, **options) as cluster:
         with Client(cluster) as client:
             client.run(_load_kernel)
         yield cluster.scheduler_address

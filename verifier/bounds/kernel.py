@@ -26,7 +26,7 @@ _SIGNATURE = (
     "void(i8[:, ::1], i8[::1], f8[::1], UniTuple(i8, 7), f8[:, :, ::1], f8[::1], i8, "
     "f8[:, :, ::1], f8[:, :, ::1], f8[::1], i8[::1], f8[::1])"
 )
-_WORTH_A_THREAD = 4000  # instructions times batches
+_WORTH_A_THREAD = 1e-4  # in the seconds of `cost`
 SLICE = 0.2
 """In the seconds of `cost`: a long run goes in slices of this, so that it can be interrupted and sent elsewhere."""
 _BYTES_A_SECOND = 2e7  # a slice with more data than this for its cost is done sooner than it is sent
@@ -154,8 +154,8 @@ def _run(tape: Tape, part: tuple[Sets, int, int, int, Array | None]) -> Outcome:
             code, places, tape.numbers, plan, data, chosen, repeats, carried, watched, doubts, ticket, memory
         )
 
-    batches = -(-cells // WIDTH)
-    together(job, min(batches, 1 + batches * repeats * len(code) // _WORTH_A_THREAD))
+    seconds = cells * repeats * cost(tape, sets, symbols, room)
+    together(job, min(-(-cells // WIDTH), 1 + int(seconds / _WORTH_A_THREAD)))
     return Outcome(Sets(carried, sets.variables, sets.order), watched[:, :, 0], watched[:, :, 1], doubts)
 
 

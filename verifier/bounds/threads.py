@@ -133,5 +133,5 @@ def spread(function: Callable[[Any, Any], T], common: Any, parts: Iterable[Any],
 def portion(count: int, most: int) -> int:
     """How many of `count` cells go in one part: up to `most`, and so few that each worker has a part."""
     crew = team()
-    shared, fewest = (count, FEWEST) if crew.remote else (min(count, most), 8 * FEWEST)  # threads share their memory
-    return max(min(most, max(-(-shared // crew.size), fewest)), 1)
+    shared = count if crew.remote else min(count, most)  # threads share their memory
+    return max(min(most, max(-(-shared // crew.size), FEWEST)), 1)
