@@ -156,10 +156,11 @@ def test_a_solver_passes_ctrl_c_on(monkeypatch, solver):
 
 
 COMMAND = """
-import itertools, os, sys
+import itertools, os, signal, sys
 from verifier.cli import main
 from verifier.generators import batches, bisection, journal
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits that it is ignored
 number, steps, step = int(sys.argv.pop()), itertools.count(), batches._step
 bisection.SHORTEST_ERRAND, write = 0.0, journal.Journal.write
 journal.Journal.write = lambda self, *given: (write(self, *given), self.flush())
