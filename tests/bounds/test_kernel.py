@@ -5,12 +5,24 @@ import math
 import numpy as np
 import pytest
 
-from tests import oracle
-from tests.bounds.trials import BINARY, METHODS, UNARY, X, Y, awkward_cells, network, plain_cells, points, random_graph
+from tests.bounds.trials import (
+    BINARY,
+    METHODS,
+    UNARY,
+    X,
+    Y,
+    awkward_cells,
+    contradicts,
+    network,
+    plain_cells,
+    points,
+    random_graph,
+)
 from verifier.bounds import kernel
 from verifier.bounds.tape import lower
 from verifier.bounds.threads import workers
 from verifier.bounds.values import RADIUS
+from verifier.generators import oracle
 from verifier.problem import functions as fn
 from verifier.problem.graph import SMOOTH, Layer, Node, Op, between, constant, dense, weighted_sum
 
@@ -173,7 +185,7 @@ def test_every_point_is_held_by_one_of_the_ways():
                 values = oracle.evaluate(roots, dict(zip("xyz", point, strict=True)))
             except oracle.Undecided:
                 continue
-            assert any(not any(map(oracle.contradicts, values, *way)) for way in zip(bottom, top, strict=True))
+            assert any(not any(map(contradicts, values, *way)) for way in zip(bottom, top, strict=True))
 
 
 @pytest.mark.parametrize("op", [Op.CEILING, Op.HULL])

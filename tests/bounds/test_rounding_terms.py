@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 from flint import arb, fmpq
 
-from tests import oracle
 from tests.bounds import scalar_lanes, uncompiled
-from tests.bounds.trials import UNARY, X, Y, Z
+from tests.bounds.trials import UNARY, X, Y, Z, contradicts
 from verifier.bounds import ball, ellipsoids, kernel
 from verifier.bounds.kernel import Sets, boxes
 from verifier.bounds.rounding import HUGE, TINY
 from verifier.bounds.values import CENTRE, HIGH, LOW, RADIUS, SPREAD, TERMS
+from verifier.generators import oracle
 from verifier.problem import functions as fn
 from verifier.problem.graph import SMOOTH, Layer, Node, Op, dense, weighted_sum
 
@@ -43,7 +43,7 @@ def assert_settled(rows):
 
 def assert_holds(rows, monomials, value):
     assert_settled(rows)
-    assert not oracle.contradicts(value, rows[LOW], rows[HIGH])
+    assert not contradicts(value, rows[LOW], rows[HIGH])
     assert not abs(value - polynomial(rows, monomials)) > rows[RADIUS]
 
 
@@ -203,7 +203,7 @@ def test_a_box_holds_its_corners():
 def test_a_function_at_a_point_is_within_its_stated_error(op):
     for x in [0.1, 0.7, 3.3, 5.9] + [-500.0] * (op is Op.EXP):
         y, error = uncompiled.elementary.value(op, np.float64(x))
-        assert not oracle.contradicts(oracle.evaluate([Node(op, (X,))], {"x": x})[0], y - error, y + error)
+        assert not contradicts(oracle.evaluate([Node(op, (X,))], {"x": x})[0], y - error, y + error)
 
 
 def test_a_trend_is_one_number_however_small():

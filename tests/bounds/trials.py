@@ -5,11 +5,11 @@ import math
 import numpy as np
 from flint import arb
 
-from tests import oracle
 from verifier.bounds import kernel
 from verifier.bounds.rounding import HUGE, TINY
 from verifier.bounds.tape import lower
 from verifier.bounds.values import CENTRE, RADIUS, TERMS
+from verifier.generators import oracle
 from verifier.problem import functions as fn
 from verifier.problem.graph import SMOOTH, Layer, Node, Op, constant, dense, variable, weighted_sum
 
@@ -132,6 +132,13 @@ def network(rng, activation, widths, scale=1.0, nodes=(X, Y, Z)):
     return layer(rng, nodes, widths[-1], scale)
 
 
+def contradicts(value, low, high):
+    """Whether the enclosure is certainly wrong about a value of the oracle. One that is unknown never is."""
+    if low != low and high != high:
+        return False
+    return value is None or not low <= high or bool(value < float(low) or value > float(high))
+
+
 def _monomials(start, cell, point):
     """1, the cell's variables at the point, and their products, in the order of the rows."""
     rows = start.data[cell]
@@ -189,10 +196,8 @@ def compare(rng, roots, low, high, methods=METHODS, samples=3, repeats=1, room=4
             for start, (sets, bottom, top, _) in runs:
                 place = (start.order, low[cell].tolist(), high[cell].tolist(), point)
                 for i in range(len(roots)):
-                    assert not any(
-                        oracle.contradicts(v[i], bottom[cell, i], top[cell, i]) for v in history[-repeats:]
-                    ), place
-                    assert not oracle.contradicts(values[i], sets.low[cell, i], sets.high[cell, i]), place
+                    assert not any(contradicts(v[i], bottom[cell, i], top[cell, i]) for v in history[-repeats:]), place
+                    assert not contradicts(values[i], sets.low[cell, i], sets.high[cell, i]), place
                 assert not escapes(rng, start, sets, cell, point, values), place
     known = np.isfinite([outcome.high for _, outcome in runs]).all(axis=(0, 2))
     return {cell: bool(known[cell]) for cell in decided}
