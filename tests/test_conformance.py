@@ -51,7 +51,7 @@ def pooled(name, true, texts):
     for text in dict.fromkeys(texts):
         try:
             with suppress(Rejected):
-                checked += [("any", theorem) for theorem in registry.check(loop, guarantee, judge._decode(text))]
+                checked += [("any", theorem) for theorem in registry.check(loop, guarantee, judge.decode(text))]
         except Exception as error:
             error.add_note(f"from {text[:2000]}")
             raise
@@ -109,7 +109,7 @@ def with_value(whole, path, value):
 
 def opened(text, rng):
     """A certificate as plain data, and the path and value of each field. Of a list's entries, one stands for all."""
-    whole = msgspec.to_builtins(judge._decode(text), builtin_types=(bytes,))
+    whole = msgspec.to_builtins(judge.decode(text), builtin_types=(bytes,))
     whole = msgspec.msgpack.decode(msgspec.msgpack.encode(whole))  # with lists for tuples
     found = list(places(whole))
     rng.shuffle(found)
@@ -153,7 +153,7 @@ def memory_cap(megabytes):
 @pytest.mark.parametrize("kind", registry.KINDS, ids=lambda kind: kind.__name__)
 def test_every_kind_has_an_example(kind):
     texts = (text for name in EXAMPLES for true in (True, False) for text in saved(name, true).values())
-    assert any(type(judge._decode(text)) is kind for text in texts), "add a problem to tests/conformance_examples.py"
+    assert any(type(judge.decode(text)) is kind for text in texts), "add a problem to tests/conformance_examples.py"
 
 
 def bundled(folder, problem, certificates):
@@ -170,7 +170,7 @@ def test_a_bundle_gives_the_same_finding_again(name, true, tmp_path):
     before, after = (r.outcomes["main"].finding for r in (result, again))
     assert (before.verdict, before.figures, before.open_premises) == (after.verdict, after.figures, after.open_premises)
     for text in saved(name, true).values():
-        assert msgspec.json.encode(judge._decode(text)) == text
+        assert msgspec.json.encode(judge.decode(text)) == text
     views = {"result.json": result.as_json().encode(), "report.html": render(result, result.files, {}, False).encode()}
     assert match(again, Bundle(Manifest(1, {}, {}, {}), views), {}) == "whole"
 
@@ -203,7 +203,7 @@ def test_many_cells_with_many_symbols_are_followed_in_small_batches():
 @pytest.mark.parametrize("item", [b"0,", b"[", b'{"a":'])
 def test_a_certificate_of_too_many_items_is_refused_unread(item):
     with memory_cap(200), pytest.raises(Rejected, match="too large"):
-        judge._decode(b'{"kind": "decrease", "state": [' + item * judge.MOST_ITEMS)
+        judge.decode(b'{"kind": "decrease", "state": [' + item * judge.MOST_ITEMS)
 
 
 def test_a_split_tree_that_would_fill_the_memory_is_refused():

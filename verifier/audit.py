@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from verifier.bounds import kernel
-from verifier.checkers.claims import identity
+from verifier.checkers.claims import Rejected, identity
 from verifier.generators import journal
 from verifier.generators.gauge import gauge
 from verifier.generators.resuming import Found, search_or_recall
@@ -27,9 +27,9 @@ from verifier.problem.errors import BadInput
 from verifier.problem.model import Guarantee, Loop, Problem, Reach
 from verifier.problem.reader import read_bundled
 from verifier.remote import Cluster, working
-from verifier.report.matching import match, source_digest
+from verifier.report.matching import match
 from verifier.report.result import Outcome, Result
-from verifier.version import __version__
+from verifier.version import __version__, source_digest
 
 Listener = Callable[[str], None]
 _VIEWS_BYTES = 64 << 20  # of a bundle, kept for its report and result
@@ -81,7 +81,7 @@ def _audit(
         try:
             with journal.about(identity(loop, guarantee), recalling), gauge(progress, guarantee.name, limit) as say:
                 found = search_or_recall(partial(plan.search, loop, guarantee), limit, say)
-        except (ValueError, LookupError, TypeError, ArithmeticError, AssertionError):
+        except (Rejected, ValueError, LookupError, TypeError, ArithmeticError, AssertionError):
             if saved and saved.recalled > recalled:
                 continue
             raise

@@ -8,8 +8,13 @@ __version__ = "0.1.0"
 
 
 @cache
-def fingerprint() -> str:
-    """Differs between any two copies of the package whose source differs."""
+def source_digest() -> str:
+    """Differs between any two copies of the package whose code or templates differ."""
     root = Path(__file__).parent
-    files = sorted((path.relative_to(root).as_posix(), path.read_text("utf-8")) for path in root.rglob("*.py"))
-    return f"{__version__}, code {sha256(ascii(files).encode()).hexdigest()[:24]}"
+    paths = [*root.rglob("*.py"), *root.glob("report/templates/*.*")]
+    files = sorted((path.relative_to(root).as_posix(), path.read_text("utf-8")) for path in paths)
+    return sha256(ascii(files).encode()).hexdigest()[:24]
+
+
+def fingerprint() -> str:
+    return f"{__version__}, code {source_digest()}"

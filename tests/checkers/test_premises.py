@@ -55,7 +55,7 @@ GOALS = {
 
 def theorem(name, true, kind, claim, problem=None):
     problem = problem or audited(name, true).problem
-    certificates = [it for it in map(judge._decode, saved(name, true).values()) if it.__struct_config__.tag == kind]
+    certificates = [it for it in map(judge.decode, saved(name, true).values()) if it.__struct_config__.tag == kind]
     shown = (found for it in certificates for found in registry.check(problem.loop, problem.guarantees["main"], it))
     return next(found for found in shown if type(found.claim).__name__ == claim)
 
@@ -92,7 +92,7 @@ def test_no_checker_forgets_that_the_loop_is_a_rod(name, true):
     problem, rod = audited(name, true).problem, Rod(constant(1), constant(0))
     guarantee, exact = problem.guarantees["main"], replace(problem.loop, rod=problem.loop.rod or rod)
     sensed = replace(exact, rod=replace(exact.rod, sensors=((0.0, 1.0),)))
-    for certificate in map(judge._decode, saved(name, true).values()):
+    for certificate in map(judge.decode, saved(name, true).values()):
         if isinstance(certificate, Spillover):
             continue
         with pytest.raises(Rejected, match=r"\[pde\]"):

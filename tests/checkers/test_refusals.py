@@ -122,7 +122,7 @@ def refusal(example, kind, fields=(), edit=("", "")):
     twins = EXAMPLES[name]
     problem = read(twins.text.replace(*edit, 1).replace("?", str(twins.true if true else twins.false)))
     with pytest.raises(Rejected) as raised:
-        registry.check(problem.loop, problem.guarantees["main"], judge._decode(msgspec.json.encode(whole)))
+        registry.check(problem.loop, problem.guarantees["main"], judge.decode(msgspec.json.encode(whole)))
     return raised
 
 
@@ -167,7 +167,7 @@ def test_no_penalty_is_negative():
     ],
 )
 def test_a_kind_of_loop_that_the_theorem_is_not_about(example, text, message):
-    [certificate], problem = map(judge._decode, saved(*example).values()), read(text)
+    [certificate], problem = map(judge.decode, saved(*example).values()), read(text)
     with pytest.raises(Rejected, match=message):
         registry.check(problem.loop, problem.guarantees["main"], certificate)
 

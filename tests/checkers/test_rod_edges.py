@@ -34,7 +34,7 @@ def example(name, keys=""):
 
 
 def found(name):
-    [certificate] = map(judge._decode, saved(name, True).values())
+    [certificate] = map(judge.decode, saved(name, True).values())
     return certificate
 
 

@@ -43,7 +43,7 @@ def audited(name):
 
 
 def certificates(name):
-    return {judge.kind(c): c for c in map(judge._decode, audited(name).outcomes["main"].certificates.values())}
+    return {judge.kind(c): c for c in map(judge.decode, audited(name).outcomes["main"].certificates.values())}
 
 
 def verdict(problem, given):

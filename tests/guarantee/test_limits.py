@@ -36,7 +36,7 @@ def test_a_certificate_has_a_limit_on_size(monkeypatch, limit):
     assert judge.judge(*stated({"x": "x/2"}, STABLE), {"rest": text})[1] == {}
     monkeypatch.setattr(judge, limit, 2)
     with pytest.raises(Rejected, match="too large"):
-        judge._decode(text)
+        judge.decode(text)
 
 
 @pytest.mark.parametrize(

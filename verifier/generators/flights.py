@@ -17,7 +17,7 @@ from verifier.bounds.kernel import Sets
 from verifier.bounds.values import TERMS
 from verifier.checkers.journeys import Extent, Travel, nowhere
 from verifier.generators.journal import remembered
-from verifier.generators.schemes import effort, noise
+from verifier.generators.schemes import PERIOD, effort, noise
 from verifier.generators.search import Budget
 from verifier.generators.tree import Tree
 from verifier.problem.graph import Array
@@ -123,7 +123,7 @@ class Flights:
             self.budget.spend()
             before, (source, spare, (sets, low, high)) = sets, self.flow.fork(sets, spare)
             owner = owner[source]
-            count, self.work = count + 1, self.work + len(owner) * self.effort + 2e-4
+            count, self.work = count + 1, self.work + len(owner) * self.effort + PERIOD
             lost = ~((high[:, 0] <= 0) & (noise(sets, self.sizes) < MOST_NOISE) & (count <= patience[owner]))
             if lost.any():  # blame the axes that spread the states which left their limits, or else all states
                 weights = (((low[lost, 1:] < floor) | (high[lost, 1:] > ceiling)) + 0.05) / self.sizes

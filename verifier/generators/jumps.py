@@ -18,9 +18,8 @@ from verifier.checkers import sweep
 from verifier.checkers.claims import Rejected, Vector, require
 from verifier.checkers.reach import Course, Tube
 from verifier.checkers.sweep import Sweep
-from verifier.generators.schemes import Tuning, effort
+from verifier.generators.schemes import PERIOD, Tuning, effort
 from verifier.generators.search import Budget, OutOfTime, Search, Turn
-from verifier.generators.trials import PERIOD
 from verifier.problem.choices import jumps_with
 from verifier.problem.graph import Array
 from verifier.problem.model import Loop, Reach, ends, names

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import operator
 import time
 from collections.abc import Callable
-from functools import reduce
 from typing import NamedTuple
 
 import msgspec
 
-from verifier.checkers.registry import KINDS
 from verifier.generators import journal
 from verifier.generators.search import Budget, Search, Shortfall
-from verifier.guarantee.judge import kind
+from verifier.guarantee.judge import decode, kind
 
 
 class Found(NamedTuple):
@@ -44,8 +41,7 @@ def stage(name: str, search: Callable[[Budget], Search], budget: Budget) -> Sear
     """A part of a guarantee's search that depends only on the guarantee and on `name`."""
     pages, start = journal.Pages("stage", name), time.monotonic()
     if found := pages.recall(Found):
-        decoder = msgspec.json.Decoder(reduce(operator.or_, KINDS))
-        return Search(tuple(decoder.decode(text) for _, text in found.certificates), found.shortfalls, found.notes)
+        return Search(tuple(decode(text) for _, text in found.certificates), found.shortfalls, found.notes)
     answer = search(budget)
     dear = journal.current() and time.monotonic() - start >= journal.DEAR
     if dear and not ((found := _written(answer, budget)).late or found.cut_short):

@@ -19,6 +19,8 @@ from verifier.problem.graph import SMOOTH, Array, Node, Op, walk
 from verifier.problem.model import Loop, names
 
 FEW_NEURONS = 48
+PERIOD = 2e-4
+"""The seconds that a period takes, however few its cells are."""
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,12 @@ from verifier.bounds.flow import Period
 from verifier.bounds.threads import portion, spread
 from verifier.checkers.reach import Course
 from verifier.generators.journal import remembered
-from verifier.generators.schemes import effort, noise
+from verifier.generators.schemes import PERIOD, effort, noise
 from verifier.generators.search import Budget
 from verifier.problem.graph import Array
 
 LOST = 30.0
 """A cell whose noise is this many times the range of the simulated states is split rather than followed further."""
-PERIOD = 2e-4
-"""The seconds that a period takes, however few its cells are."""
 
 
 @dataclass(frozen=True)

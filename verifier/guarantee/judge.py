@@ -51,7 +51,7 @@ def judge(loop: Loop, guarantee: Guarantee, certificates: Mapping[str, bytes]) -
     chosen: set[object] = set()
     for path, text in certificates.items():
         try:
-            certificate = _decode(text)
+            certificate = decode(text)
             theorems = registry.check(loop, guarantee, certificate)
             joint = chosen.union(*(theorem.chosen() for theorem in theorems))
             require(len(joint) <= 1, "it is about another design or invariant set than the certificates before it")
@@ -72,7 +72,7 @@ class _Head(msgspec.Struct):
     kind: str
 
 
-def _decode(text: bytes) -> Certificate:
+def decode(text: bytes) -> Certificate:
     if len(text) > MOST_BYTES or sum(map(text.count, b",[{")) > MOST_ITEMS:
         raise Rejected(f"it is too large: a certificate has at most {MOST_BYTES >> 20} MB and {MOST_ITEMS:,} items")
     try:

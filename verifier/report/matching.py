@@ -7,8 +7,6 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from hashlib import sha256
-from pathlib import Path
 from typing import Any, Literal
 
 from verifier.generators.search import Shortfall
@@ -20,13 +18,6 @@ from verifier.report.result import Result, alike
 _NUMBER = re.compile(r"(?<![\w.])(-?\d{1,30}(?:\.\d{1,30})?(?:e[-+]\d{1,3})?)(?!\w)")
 _DRAWN = "div|h3|p|span|code|figure|figcaption|svg|g|path|text"
 _PICTURE = re.compile(rf'<section class="figure">(?:[^<]++|</?(?:{_DRAWN})\b(?![^<>]*style\s*=)[^<>]*>)*+</section>')
-
-
-def source_digest() -> str:
-    """Of the package's code and templates. It tells whether a page was worded by the very code that checks it."""
-    root = Path(__file__).parents[1]
-    files = sorted([*root.rglob("*.py"), *root.glob("report/templates/*.*")])
-    return sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:12]
 
 
 def match(result: Result, bundle: Bundle, versions: Mapping[str, str]) -> Literal["whole", "facts", "none"]:
