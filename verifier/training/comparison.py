@@ -55,11 +55,14 @@ def _timed(step: Callable[[Array], object], states: Array) -> Array:
 
 
 def _planned(loop: Loop, planner: Planner, starts: Array, run: Trajectories) -> Trajectories:
-    """The MPC in closed loop under the disturbances of `run`."""
+    """The MPC in closed loop under the disturbances of `run`. It keeps its shifted plan where it finds no better."""
+    plans = planner.solve(starts)
 
     def signal(period: int) -> Array:
+        nonlocal plans
         noise = [run.values[name][period] for name in names(loop.disturbances)]
-        return np.column_stack([*noise, _laws(planner, rollout.points)])
+        plans = planner.after(plans, rollout.points.copy()) if period else plans
+        return np.column_stack([*noise, np.where(plans.feasible[:, None], plans.inputs[:, : planner.count], np.nan)])
 
     monitor, shown = Monitor((loop.limits,)), names(loop.states + loop.inputs)
     simulator = Simulator(open_loop(loop), [*monitor.margins, *map(variable, shown)], compile_after=math.inf)

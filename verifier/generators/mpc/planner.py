@@ -1,5 +1,7 @@
 """Solves an MPC by single shooting and SQP, with casadi. Nothing here is evidence.
 
+The solver works in shares of the limits, so that units do not matter. Where Newton's steps fail, as on a Hessian that
+is not convex, Gauss-Newton steps take over (Nocedal and Wright, "Numerical Optimization", section 10.3).
 A solution's neighbours are guessed from the parametric sensitivities of its KKT system (Fiacco, "Sensitivity analysis
 for nonlinear programming using penalty methods", Mathematical Programming, 1976).
 """
@@ -46,12 +48,17 @@ FUNCTIONS: Mapping[Op, Any] = {
     Op.SOFTPLUS: lambda a: ca.logsumexp(ca.vertcat(0, a)),
 }
 OPTIONS: dict[str, Any] = {
-    **{"qpsol": "daqp", "qpsol_options": {"error_on_fail": False}, "max_iter": 25, "tol_pr": 1e-8, "tol_du": 1e-7},
+    **{"qpsol": "daqp", "qpsol_options": {"error_on_fail": False, "daqp": {"primal_tol": 1e-10}}},
+    **{"max_iter": 25, "tol_pr": 1e-8, "tol_du": 1e-6},
     **dict.fromkeys(["print_time", "print_header", "print_iteration", "print_status", "show_eval_warnings"], False),
     **{"error_on_fail": False, "calc_lam_p": False},
 }
+CAUTIOUS: dict[str, Any] = {"max_iter": 25, "max_iter_ls": 6, "beta": 0.4, "tol_du": 1e-5}
+"""For Gauss-Newton steps, which converge slowly. Newton's steps then finish."""
+NEARLY_FEASIBLE = 1e-3
+"""Of a constraint's range: a plan that breaks none by more is worth finishing."""
 ACTIVE = 1e-9
-"""A constraint whose multiplier is above this is active."""
+"""A multiplier up to this, in the solver's units, is taken as zero."""
 CHUNK, CHUNK_NUMBERS = 256, 2**22
 """Sensitivities are solved for this many plans at a time, in matrices of at most so many numbers together."""
 MOST_EXPANDED = 600_000
@@ -111,7 +118,10 @@ def each(function: Any, *rows: Array) -> list[Array]:
 
 @dataclass(frozen=True)
 class Plans:
-    """A row for each state. `multipliers` are those of the constraints, and `bounds` those of the inputs' limits."""
+    """A row for each state. `multipliers` are those of the constraints, and `bounds` those of the inputs' limits.
+
+    Both are zero where inactive. A row that is not `solved` has a plan that is only feasible, or an infinite cost.
+    """
 
     states: Array
     solved: NDArray[np.bool_]
@@ -123,6 +133,10 @@ class Plans:
     def __getitem__(self, rows: Any) -> Plans:
         return Plans(*(part[rows] for part in vars(self).values()))
 
+    @property
+    def feasible(self) -> NDArray[np.bool_]:
+        return np.isfinite(self.cost)
+
 
 def require_plannable(mpc: Mpc) -> None:
     count, size = len(mpc.R), len(mpc.Q) + len(mpc.R)
@@ -131,6 +145,38 @@ def require_plannable(mpc: Mpc) -> None:
             f"mpc: horizon: a plan that is solved has at most {MOST_UNKNOWNS} inputs over all its steps, and "
             f"{MOST_QUANTITIES:,} inputs and states; shorten the horizon to {longest}, or ask for `robust_mpc` alone"
         )
+
+
+def _guesses(plan: Tube, step: Any) -> tuple[Any, Any]:
+    """Functions for a plan's inputs: the terminal law's from a state; Theorem 1's from (state, plan, next state)."""
+    width, horizon, rest, design = plan.width, plan.mpc.horizon, plan.resting.mean(axis=0), plan.design
+    x, y, u = ca.MX.sym("x", width), ca.MX.sym("y", width), ca.MX.sym("u", len(design.law) * horizon)
+
+    def steered(state: Any, targets: Sequence[tuple[Any, Any, Any]]) -> Any:
+        inputs = []
+        for n, (target, nominal, gain) in enumerate(targets):
+            wanted = nominal + ca.DM(gain) @ (state - target)
+            inputs.append(ca.fmin(ca.fmax(wanted, plan.limits[0, n, width:]), plan.limits[1, n, width:]))
+            state = step(ca.vertcat(state, inputs[-1]))
+        return ca.densify(ca.vertcat(*inputs))
+
+    terminal, state, old = (rest[:width], rest[width:], design.law), x, []
+    for now in ca.vertsplit(u, len(design.law)):
+        old.append((state, now, design.metric.gain))
+        state = step(ca.vertcat(state, now))
+    first = ca.Function("first", [x], [steered(x, [terminal] * horizon)])
+    return first, ca.Function("shifted", [x, u, y], [steered(y, [*old[1:], terminal])])
+
+
+def _gauss_newton(slopes: Any, weights: Sequence[Array], unit: float, sizes: Array) -> Any:
+    """The Lagrangian's Hessian without the plant's curvature, from the `slopes` of the terms that the cost squares."""
+    shares, x = slopes.mx_in()
+    objective, multipliers = ca.MX.sym("objective"), ca.MX.sym("multipliers", len(sizes))
+    rows, last = slopes(shares, x), len(weights[-1])
+    whole = rows.T @ (ca.diagcat(*(ca.sparsify(ca.DM(block)) for block in weights)) @ rows)
+    terminal = rows[-last:, :].T @ (ca.DM(weights[-1]) @ rows[-last:, :])
+    hessian = 2 * (objective / unit * whole + ca.fmax(multipliers[-1], 0) / sizes[-1] * terminal)
+    return ca.Function("convex", [shares, x, objective, multipliers], [ca.densify(hessian)])
 
 
 class Planner:
@@ -150,20 +196,17 @@ class Planner:
         work = step.n_instructions() * mpc.horizon * (width + self.count * mpc.horizon)
         kind: Any = ca.SX if work <= MOST_EXPANDED else ca.MX
         x, u = kind.sym("x", width), kind.sym("u", self.count * mpc.horizon)
-        inputs, states, steered, first = ca.vertsplit(u, self.count), [x], x, []
-        cost, weights, terminal = kind(0), ca.DM(stage_weights(mpc)), ca.DM(design.cost)
-        for n, now in enumerate(inputs):
-            cost += ca.bilin(weights, *[ca.vertcat(states[-1], now) - rest] * 2)
+        inputs, states = ca.vertsplit(u, self.count), [x]
+        for now in inputs:
             states.append(step(ca.vertcat(states[-1], now)))
-            law = rest[width:] + ca.DM(design.law) @ (steered - rest[:width])
-            first.append(ca.fmin(ca.fmax(law, plan.limits[0, n, width:]), plan.limits[1, n, width:]))
-            steered = step(ca.vertcat(steered, first[-1]))
+        terms = [(stage_weights(mpc), ca.vertcat(*point) - rest) for point in zip(states, inputs, strict=False)]
         if mpc.rate_penalty:
             before = [x[list(mpc.memory)] if mpc.memory else inputs[0], *inputs]
             changes = [a - b for a, b in zip(inputs, before, strict=False)] + [inputs[-1] - rest[width:]] * mpc.closing
-            cost += sum(ca.bilin(ca.DM(mpc.rate_penalty), change, change) for change in changes)
-        terminal_cost = ca.bilin(terminal, *[states[-1] - rest[:width]] * 2)
-        cost, limited = cost + terminal_cost, ca.vertcat(*states[1:-1], terminal_cost)
+            terms += [(np.array(mpc.rate_penalty), change) for change in changes]
+        terms.append((np.array(design.cost), states[-1] - rest[:width]))
+        costs, terminal = [ca.bilin(ca.DM(weights), term, term) for weights, term in terms], ca.DM(design.cost)
+        cost, limited = sum(costs), ca.vertcat(*states[1:-1], costs[-1])
         self.low, self.high = (
             np.append(end[1:, :width], last) for end, last in zip(plan.limits, (-np.inf, design.level), strict=True)
         )
@@ -180,53 +223,101 @@ class Planner:
         team().poll()
         curvature = ca.jacobian(ca.vertcat(slope, limited), ca.vertcat(u, x))
         self._curvature = ca.Function("curvature", [x, u, multipliers], [ca.vec(ca.densify(curvature.T))])
-        self._first = ca.Function("first", [x], [ca.densify(ca.vertcat(*first))])
+        self._first, self._shifted = _guesses(plan, step)
         self._limited = ca.Function("limited", [x, u], [ca.densify(limited)])
         self._cost = ca.Function("cost", [x, u], [ca.densify(cost)])
         self._costates = ca.Function(
             "costates", [x, u, multipliers], [ca.densify(ca.vertcat(*costates, multipliers[-1]))]
         )
         self._slope = ca.Function("slope", [x, u, multipliers], [ca.densify(slope)])
-        problem = {"x": u, "p": x, "f": cost, "g": limited}
+
+        self._spans = self.most - self.least
+        nominal = np.array(linearised(rest))[:, width:]
+        bend = np.diag(np.array(mpc.R) + nominal.T @ np.array(design.cost) @ nominal)
+        self._unit = float(np.nan_to_num(bend @ self._spans[: self.count] ** 2)) or design.level
+        """Of cost: about that of one step's inputs, each moved across its limits."""
+        shares = kind.sym("shares", len(self.least))
+        posed = ca.Function("posed", [u, x], [cost / self._unit, limited / self.sizes, *(term for _, term in terms)])
+        objective, constraints, *residuals = posed(self.least + self._spans * shares, x)
+        problem = {"x": shares, "p": x, "f": objective, "g": constraints}
         team().poll()
-        self._solver = ca.nlpsol("mpc", "sqpmethod", problem, OPTIONS)
+        self._newton = ca.nlpsol("mpc", "sqpmethod", problem, OPTIONS)
+        slopes = ca.Function("slopes", [shares, x], [ca.jacobian(ca.vertcat(*residuals), shares)])
+        convex = _gauss_newton(slopes, [weights for weights, _ in terms], self._unit, self.sizes)
+        team().poll()
+        reused = {"hess_lag": convex, "jac_fg": self._newton.get_function("nlp_jac_fg")}
+        self._cautious = ca.nlpsol("mpc", "sqpmethod", problem, OPTIONS | CAUTIOUS | reused)
         self._copies = Copies(Planner, plan)
 
     def share(self, function: Callable[[Planner, Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
         """Gives `function(planner, part)` for each part in order, from planners like this one on all the workers."""
         return spread(Copies.use, self._copies, ((function, part) for part in parts))
 
+    def _attempt(self, solver: Any, states: Array, low: Array, high: Array, guess: Array) -> list[Any]:
+        """The fields of Plans after `states`, from one run of a solver, whether it succeeds or not."""
+        start, nothing = np.clip((guess - self.least) / self._spans, 0, 1), np.zeros(guess.shape)
+        given = start, states, nothing, nothing + 1, low / self.sizes, high / self.sizes, nothing, np.zeros(low.shape)
+        shares, cost, limited, bounds, multipliers = each(solver, *given)[:5]
+        inputs = self.least + self._spans * shares
+        bounds, multipliers = (np.where(np.abs(m) > ACTIVE, m * self._unit, 0.0) for m in (bounds, multipliers))
+        bounds, multipliers, cost = bounds / self._spans, multipliers / self.sizes, cost[:, 0] * self._unit
+        residual = np.abs(each(self._slope, states, inputs, multipliers)[0] + bounds) @ self._spans
+        outside = np.hstack([given[4] - limited, limited - given[5], -shares, shares - 1]).max(axis=1)
+        solved = (outside < 1e-6) & (residual < 1e-4 * (cost + self.high[-1]) + 1e-6 * len(self.least) * self._unit)
+        return [solved, cost, inputs, bounds, multipliers]
+
     def _optimise(self, given: Sequence[Array]) -> list[Array]:
-        """The solver's results for each row of its arguments."""
+        """The fields of Plans after `states`, for each row of the states, the constraints' ends and the guess."""
         count = len(given[0])
-        if not team().remote or (size := portion(count, count)) >= count:
-            return each(self._solver, *given)
-        found = self.share(Planner._optimise, ([rows[k : k + size] for rows in given] for k in range(0, count, size)))
-        return [np.concatenate(results) for results in zip(*found, strict=True)]
+        if team().remote and (size := portion(count, count)) < count:
+            parts = ([rows[k : k + size] for rows in given] for k in range(0, count, size))
+            return [np.concatenate(results) for results in zip(*self.share(Planner._optimise, parts), strict=True)]
+        states, low, high, guess = given
+        with np.errstate(all="ignore"):
+            found = self._attempt(self._newton, states, low, high, guess)
+            if not len(again := np.flatnonzero(~found[0])):
+                return found
+            second = self._attempt(self._cautious, states[again], low[again], high[again], guess[again])
+            close = np.isfinite(self.costs(states[again], second[2], NEARLY_FEASIBLE))
+            near = again[close]
+            third = self._attempt(self._newton, states[near], low[near], high[near], second[2][close])
+            trials = np.stack([second[2], guess[again]])
+            costs = np.stack([self.costs(states[again], inputs) for inputs in trials])
+        found[1][again], found[2][again] = costs.min(axis=0), trials[costs.argmin(axis=0), range(len(again))]
+        for rows, results in ((again, second), (near, third)):
+            for field, result in zip(found, results, strict=True):
+                field[rows[results[0]]] = result[results[0]]
+        return found
 
     def solve(self, states: Array, margins: Array | None = None, guess: Array | None = None) -> Plans:
-        """Local optima, with the constraints drawn in by `margins`. `solved` is false where none was found."""
+        """Local optima, with the constraints drawn in by `margins`. `solved` is false where none was found.
+
+        The default guess follows the terminal law, so it is feasible wherever that law's plan is.
+        """
         self.solves += len(states)
         margins = np.zeros((len(states), len(self.low))) if margins is None else margins
         margins = np.minimum(margins, MOST_MARGIN * np.minimum(self.high - self.low, self.sizes))
-        low, high, ones = self.low + margins, self.high - margins, np.ones((len(states), 1))
-        guess = each(self._first, states)[0] if guess is None else guess
-        given = guess, states, ones * self.least, ones * self.most, low, high, 0 * guess, 0 * margins
-        found = remembered(lambda: self._optimise(given)[:5], list[np.ndarray], self.plan.design, given)
-        inputs, cost, limited, bounds, multipliers = found
-        with np.errstate(all="ignore"):
-            residual = np.abs(each(self._slope, states, inputs, multipliers)[0] + bounds) @ (self.most - self.least)
-            outside = (np.maximum(low - limited, limited - high) / self.sizes).max(axis=1)
-            beyond = (np.maximum(self.least - inputs, inputs - self.most) / (self.most - self.least)).max(axis=1)
-            solved = (np.maximum(outside, beyond) < 1e-6) & (residual < 1e-4 * (cost[:, 0] + self.high[-1]))
+        given = (
+            states,
+            self.low + margins,
+            self.high - margins,
+            each(self._first, states)[0] if guess is None else guess,
+        )
+        solved, cost, *rest = remembered(lambda: self._optimise(given), list[np.ndarray], self.plan.design, given)
         lowest, highest = self.plan.limits[:, 0, : self.plan.width]
-        solved &= ((lowest <= states) & (states <= highest)).all(axis=1)
-        return Plans(states, solved, cost[:, 0], inputs, bounds, multipliers)
+        within = ((lowest <= states) & (states <= highest)).all(axis=1)
+        return Plans(states, solved & within, np.where(within, cost, np.inf), *rest)
 
-    def costs(self, states: Array, inputs: Array) -> Array:
-        """Of each row of inputs from its state; infinite where that breaks a constraint."""
+    def after(self, before: Plans, states: Array) -> Plans:
+        """The plans a step later. Each starts from Theorem 1's shifted plan, which the proof shows to be feasible."""
+        shifted = each(self._shifted, before.states, before.inputs, states)[0]
+        return self.solve(states, guess=np.where(before.feasible[:, None], shifted, each(self._first, states)[0]))
+
+    def costs(self, states: Array, inputs: Array, tolerance: float = 0.0) -> Array:
+        """Of each row of inputs from its state; infinite where that breaks a constraint by over this share of it."""
         [limited], [cost] = each(self._limited, states, inputs), each(self._cost, states, inputs)
-        kept = ((self.low <= limited) & (limited <= self.high)).all(axis=1) & (cost[:, 0] >= 0)
+        outside = np.maximum(self.low - limited, limited - self.high)
+        kept = (outside <= tolerance * self.sizes).all(axis=1) & (cost[:, 0] >= 0)
         return np.where(kept, cost[:, 0], np.inf)
 
     def sensitivities(self, plans: Plans) -> Array:
@@ -236,14 +327,16 @@ class Planner:
             starts = range(0, len(plans.states), chunk)
             return np.concatenate([self.sensitivities(plans[at : at + chunk]) for at in starts])
         [slopes] = each(self._curvature, plans.states, plans.inputs, plans.multipliers)
-        slopes = slopes.reshape(-1, rows, size + self.plan.width)
+        units = np.append(self._spans, self._unit / self.sizes)
+        slopes = slopes.reshape(-1, rows, size + self.plan.width) * units[:, None] / self._unit
+        slopes[:, :, :size] *= self._spans
         system = np.zeros((len(slopes), rows, rows))
         system[:, :, :size], system[:, :size, size:] = slopes[:, :, :size], slopes[:, size:, :size].transpose(0, 2, 1)
-        moving = np.hstack([np.abs(plans.bounds) <= ACTIVE, np.abs(plans.multipliers) > ACTIVE])
+        moving = np.hstack([plans.bounds == 0, plans.multipliers != 0])
         system = np.where(moving[:, :, None] & moving[:, None], system, 0.0)
         system[:, range(rows), range(rows)] += np.where(moving, -1e-11, 1.0)
         forcing = np.nan_to_num(slopes[:, :, size:]) * moving[:, :, None]
-        return np.asarray(-np.linalg.solve(np.nan_to_num(system), forcing), dtype=float)
+        return np.asarray(-np.linalg.solve(np.nan_to_num(system), forcing) * units[:, None], dtype=float)
 
     def labels(self, plans: Plans) -> Array:
         """Each plan's centre and affine functions, as `regularity` reads them. A saturated input stays saturated."""
@@ -260,7 +353,7 @@ class Planner:
             for d in shifts
         )
         slopes = np.stack([(other - middle) / d for other, d in zip(nudged, np.diag(nudges), strict=True)], axis=2)
-        inputs = plans.inputs + np.sign(plans.bounds) * (np.abs(plans.bounds) > ACTIVE) * (self.most - self.least)
+        inputs = plans.inputs + np.sign(plans.bounds) * self._spans
         rows = np.concatenate([np.hstack([inputs, middle])[:, :, None], np.hstack([moves[:, :size], slopes])], axis=2)
         return np.hstack([plans.states, rows.reshape(len(rows), -1)]).astype(np.float32)
 

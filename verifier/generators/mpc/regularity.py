@@ -136,7 +136,7 @@ class Sketcher(TreeRefinement):
         loads[solved] = self.judge(plans.states, plans.states, labels, POINT)[0]
         promising = loads[solved] < 1
         nodes, plans, labels = nodes[solved[promising]], plans[promising], labels[promising]
-        kinds = [*map(bytes, np.sign(np.round(np.hstack([plans.bounds, plans.multipliers]), 9)).astype(np.int8))]
+        kinds = [*map(bytes, np.sign(np.hstack([plans.bounds, plans.multipliers])).astype(np.int8))]
         nearest, fits = self._nearest(plans.states, kinds), np.full(len(nodes), np.inf)
         fits[nearest > 0] = self._at_corners(nodes[nearest > 0], self.labels[nearest[nearest > 0]])
         tree.label[nodes] = np.where(nearest > 0, nearest, tree.label[nodes])
