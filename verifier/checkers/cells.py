@@ -33,10 +33,7 @@ class Cells(core.FiniteArrival):
         return f"the guarantee holds from every start in {len(self.cells.marked()[0]):,} cells"
 
     def figures(self) -> Mapping[str, object]:
-        _, low, high = self.cells.marked()
-        for i in self.cells.angles:  # only the first turn counts
-            high[:, i] = np.clip(np.nextafter(self.cells.low[0, i] + TURN, -np.inf), low[:, i], high[:, i])
-        return {"region_volume": volume(low, high), "constant": self.constant}
+        return {"region_volume": cells_volume(self.cells), "constant": self.constant}
 
     def contains(self, states: Array) -> NDArray[np.bool_]:
         return self.cells.worst(states, states) < np.inf
@@ -48,3 +45,11 @@ class Cells(core.FiniteArrival):
     def holds(self, box: tuple[Range, ...]) -> bool:
         """True only if the cells cover the box."""
         return bool(self.cells.worst(*(end[None] for end in ends(box)))[0] < np.inf)
+
+
+def cells_volume(cells: Cover) -> float:
+    """At most that of the marked cells."""
+    _, low, high = cells.marked()
+    for i in cells.angles:  # only the first turn counts
+        high[:, i] = np.clip(np.nextafter(cells.low[0, i] + TURN, -np.inf), low[:, i], high[:, i])
+    return volume(low, high)

@@ -10,16 +10,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from verifier.bounds.taylor_models.kernel import enclose
-from verifier.problem.conditions import Atom, Condition, Every, fully_defined, violation
+from verifier.problem.conditions import Atom, Condition, Every, conjuncts, fully_defined, violation
 from verifier.problem.derivatives import along
 from verifier.problem.functions import negative
 from verifier.problem.graph import Array, Node, constant, variables
 from verifier.problem.model import Range, names, point
 from verifier.problem.ties import untied
-
-
-def conjuncts(condition: Condition) -> list[Condition]:
-    return [c for part in condition.parts for c in conjuncts(part)] if isinstance(condition, Every) else [condition]
 
 
 def on_states(given: Condition, states: Sequence[str]) -> Condition:

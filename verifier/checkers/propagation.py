@@ -25,7 +25,7 @@ from verifier.bounds.threads import portion
 from verifier.checkers.claims import Matrix, Vector, require
 from verifier.problem.conditions import Condition, Every, below
 from verifier.problem.graph import Array, variable, variables, weighted_sum
-from verifier.problem.model import Loop, ends, names
+from verifier.problem.model import Loop, boxes_of, ends, names
 from verifier.problem.ties import switching, untied
 
 MOST_FACES = 1000
@@ -72,6 +72,12 @@ def with_ties(loop: Loop) -> Loop:
     return switching(loop) if marks and np.isnan(enclose(marks, box)[1]).any() else loop
 
 
+def horizon_periods(loop: Loop, horizon: float, division: int) -> tuple[int, Fraction]:
+    """The number of periods to the horizon, and the span of one under continuous feedback."""
+    count = division if loop.timing == "continuous" else int(horizon)
+    return count, Fraction(horizon) / count
+
+
 class Propagation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How cells are moved: the scheme, the span of a period under continuous feedback, and a split tree of the
     unknown parameters, each of whose parts is followed from each cell. On the way into a basin's target, up to
@@ -87,8 +93,7 @@ class Propagation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return Flow(with_ties(loop), keep, self.scheme, Fraction(self.span))
 
     def duration(self, loop: Loop) -> float:
-        """Of one period, in units of t."""
-        return self.span if loop.timing == "continuous" else loop.period or 1.0
+        return loop.duration(self.span)
 
     def starts(self, flow: Flow, low: Array, high: Array, shared: bool = False) -> Iterator[tuple[Indices, Sets]]:
         """Each cell with each part of the parameters, in batches of (the cells' indices, their sets).
@@ -246,7 +251,7 @@ def within_faces(flow: Flow, patch: Patch) -> SetTest:
     sides = [below(weighted_sum(map(variable, states), face[:-1]), face[-1]) for face in patch.faces]
     _, low, high = msgspec.structs.replace(patch, marks=bytes(not mark for mark in patch.marks)).cover().marked()
     for at in range(0, len(low), BATCH):
-        cells = {x: (low[at : at + BATCH, i], high[at : at + BATCH, i]) for i, x in enumerate(states)}
+        cells = boxes_of(states, low[at : at + BATCH], high[at : at + BATCH])
         beyond = enclose([side.excess for side in sides], cells)[0] >= 0
         require(beyond.any(axis=1).all(), "its faces hold part of a cell that is not in its patch")
     for x, a, b in zip(map(variable, states), patch.low, patch.high, strict=True):

@@ -24,7 +24,7 @@ from verifier.checkers.propagation import Extent, Mask, SetTest, meeting
 from verifier.problem.conditions import Condition, Every, at_most
 from verifier.problem.digits import ALL_DIGITS, figure
 from verifier.problem.graph import Array, Node
-from verifier.problem.model import Loop, Range, Stability, ends, inside, names
+from verifier.problem.model import Loop, Range, Stability, box_of, boxes_of, ends, inside, names
 
 
 class Target(NamedTuple):
@@ -69,8 +69,7 @@ class Sublevel(Region):
         return f"the guarantee holds from every start within the limits where a function is at most {level}"
 
     def contains(self, states: Array) -> Mask:
-        box = {r.name: (column, column) for r, column in zip(self.states, states.T, strict=True)}
-        top = enclose([self.function], box | {r.name: (r.low, r.high) for r in self.parameters})[1][:, 0]
+        top = enclose([self.function], boxes_of(names(self.states), states, states) | box_of(self.parameters))[1][:, 0]
         low, high = self.box()
         return (top <= self.level) & ((low <= states) & (states <= high)).all(axis=1)
 

@@ -143,7 +143,7 @@ def _fault(loop: Loop, guarantee: Reach | Stability | Safety, path: Path, box: A
     failed = [text for text, top in zip(failures, tops, strict=True) if top <= 0]
     require(failed, "its trajectory is not shown to break the guarantee")
 
-    time = float(clock) * (1.0 if continuous else loop.period or 1.0)
+    time = float(clock) * loop.duration(1.0)
     reached = dict(zip(names(loop.states), (0.5 * sets.low[0] + 0.5 * sets.high[0]).tolist(), strict=False))
     shown = shown_start(loop, path) | {"time": time, "reached": reached}
     if loop.disturbances:

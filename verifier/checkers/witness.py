@@ -28,6 +28,7 @@ from verifier.problem.model import (
     Reach,
     Safety,
     Stability,
+    grouped,
     names,
     point,
 )
@@ -82,8 +83,7 @@ def _point(loop: Loop, guarantee: Lyapunov, case: Point) -> Refutation:
     conditions = [at_most(guarantee.function, guarantee.high), *map(negate, needs.values())]
     inside, *failures = enclose([*map(violation, conditions)], {k: (v, v) for k, v in values.items()})[1] <= 0
     require(inside and any(failures), "the Lyapunov condition is not shown to fail at its point")
-    groups = {"state": loop.states, "disturbances": loop.disturbances, "parameters": loop.parameters}
-    shown = {key: {name: values[name] for name in names(group)} for key, group in groups.items() if group}
+    shown = grouped(values, state=loop.states, disturbances=loop.disturbances, parameters=loop.parameters)
     reasons = " and ".join(reason for reason, failed in zip(needs, failures, strict=True) if failed)
     reason = f"At a state where the function is at most its top level, {reasons}."
     return Refutation(identity(loop, guarantee), reason, ("decrease",), shown)

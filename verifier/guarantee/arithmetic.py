@@ -14,7 +14,7 @@ from verifier.checkers.claims import Region
 from verifier.checkers.local.core import RestPoint
 from verifier.guarantee.verdict import Finding
 from verifier.problem.graph import Array, variables
-from verifier.problem.model import CLOCK, Guarantee, Lipschitz, Loop, Reach, RobustMpc, ends, names
+from verifier.problem.model import CLOCK, Guarantee, Lipschitz, Loop, Reach, RobustMpc, box_of, boxes_of, ends, names
 from verifier.problem.rounding import formats, is_quantised, nodes_in
 from verifier.problem.sensitivities import execution_errors, network_outputs
 
@@ -48,8 +48,8 @@ def rounding_bound(loop: Loop, guarantee: Guarantee, regions: Sequence[Region] =
     for axis in (axes * HALVINGS)[:HALVINGS]:
         middle = np.where(np.arange(low.shape[1]) == axis, low / 2 + high / 2, np.nan)
         low, high = np.vstack([low, np.fmax(low, middle)]), np.vstack([np.fmin(high, middle), high])
-    box = {name: (low[:, i], high[:, i]) for i, name in enumerate(names(loop.states))}
-    others = {r.name: (r.low, r.high) for r in loop.parameters + loop.disturbances}
+    box = boxes_of(names(loop.states), low, high)
+    others = box_of(loop.parameters + loop.disturbances)
     others[CLOCK] = 0.0, guarantee.horizon if isinstance(guarantee, Reach) else 0.0
     bound = float(enclose(execution_errors(outputs), box | others, symbols=0)[1].max())
     return bound if bound < math.inf else math.inf

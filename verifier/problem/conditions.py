@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -70,6 +70,17 @@ def atoms(condition: Condition) -> list[Atom]:
     return [condition] if isinstance(condition, Atom) else [a for part in condition.parts for a in atoms(part)]
 
 
+def conjuncts(condition: Condition) -> list[Condition]:
+    return [c for part in condition.parts for c in conjuncts(part)] if isinstance(condition, Every) else [condition]
+
+
+def each_atom(condition: Condition, change: Callable[[Atom], Atom]) -> Condition:
+    """With each comparison changed, in the order of `atoms`."""
+    if isinstance(condition, Atom):
+        return change(condition)
+    return type(condition)(tuple(each_atom(part, change) for part in condition.parts))
+
+
 def fully_defined(condition: Condition) -> Condition:
     """The condition, with every comparison in it defined, also those that an `or` makes unnecessary."""
     if isinstance(condition, Atom):
@@ -81,13 +92,7 @@ def fully_defined(condition: Condition) -> Condition:
 
 def substituted(condition: Condition, values: Mapping[str, Node]) -> Condition:
     excesses = iter(substitute([atom.excess for atom in atoms(condition)], values))
-
-    def rebuild(part: Condition) -> Condition:
-        if isinstance(part, Atom):
-            return replace(part, excess=next(excesses))
-        return type(part)(tuple(map(rebuild, part.parts)))
-
-    return rebuild(condition)
+    return each_atom(condition, lambda atom: replace(atom, excess=next(excesses)))
 
 
 def violation(condition: Condition) -> Node:

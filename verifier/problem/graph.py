@@ -6,7 +6,7 @@ Building a node never rounds and never drops an operand, so `0 * (1 / x)` stays 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from enum import IntEnum, auto
 from fractions import Fraction
 from functools import cached_property
@@ -260,6 +260,15 @@ def walk(roots: Iterable[Node]) -> list[Node]:
 
 def variables(roots: Iterable[Node]) -> set[str]:
     return {node.data for node in walk(roots) if node.op is Op.VARIABLE}
+
+
+def depending(nodes: Sequence[Node], names: Collection[str]) -> set[Node]:
+    """Those of the nodes, given with operands first, that use a named variable."""
+    moving: set[Node] = set()
+    for node in nodes:
+        if (node.op is Op.VARIABLE and node.data in names) or not moving.isdisjoint(node.args):
+            moving.add(node)
+    return moving
 
 
 def rewritten(roots: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:

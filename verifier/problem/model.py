@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -44,6 +44,16 @@ def ends(ranges: Sequence[Range]) -> tuple[Array, Array]:
     return np.array([r.low for r in ranges], dtype=float), np.array([r.high for r in ranges], dtype=float)
 
 
+def box_of(ranges: Sequence[Range]) -> dict[str, tuple[float, float]]:
+    """Each one's ends, by its name."""
+    return {r.name: (r.low, r.high) for r in ranges}
+
+
+def boxes_of(axes: Sequence[str], low: Array, high: Array) -> dict[str, tuple[Any, Any]]:
+    """The same for the boxes with these corners, which are by box and axis."""
+    return dict(zip(axes, zip(low.T, high.T, strict=True), strict=True))
+
+
 def middles(ranges: Sequence[Range]) -> dict[str, float]:
     return {r.name: r.low / 2 + r.high / 2 for r in ranges}
 
@@ -53,6 +63,11 @@ def point(ranges: Sequence[Range], values: Sequence[float]) -> dict[str, float]:
     if not all(r.low <= value <= r.high and math.isfinite(value) for r, value in zip(ranges, values, strict=True)):
         raise ValueError(f"the point {list(values)} is outside the ranges of {', '.join(names(ranges))}")
     return dict(zip(names(ranges), map(float, values), strict=True))
+
+
+def grouped(values: Mapping[str, float], **groups: Sequence[Range]) -> dict[str, object]:
+    """As a counterexample shows them: the values of each group that is not empty."""
+    return {key: {r.name: values[r.name] for r in group} for key, group in groups.items() if group}
 
 
 def inside(ranges: Sequence[Range]) -> Every:
@@ -168,6 +183,14 @@ class Loop:
         """Each state's next value or derivative under the controller, in the states' order."""
         equations = {**self.next, **self.derivative}
         return self.closed([equations[state.name] for state in self.states])
+
+    def moves(self) -> dict[str, Node]:
+        """The `dynamics`, by the states' names."""
+        return dict(zip(names(self.states), self.dynamics(), strict=True))
+
+    def duration(self, span: float) -> float:
+        """Of one period, in units of t. Under continuous feedback it is the `span` that the caller chose."""
+        return span if self.timing == "continuous" else self.period or 1.0
 
 
 Rows = tuple[tuple[float, ...], ...]

@@ -4,14 +4,12 @@ This is a running error analysis in reverse mode (Linnainmaa, "Taylor expansion 
 BIT 1976), with each slope enclosed so that no higher order is lost. See proofs/execution.md, Theorem 2.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
 from verifier.problem import functions as fn
-from verifier.problem.derivatives import ONE, ZERO, slope
-from verifier.problem.graph import SMOOTH, Layer, Node, Op, dense, total, walk, weighted_sum
+from verifier.problem.adjoints import ReverseSweep
+from verifier.problem.derivatives import ONE, slope
+from verifier.problem.graph import SMOOTH, Layer, Node, Op, dense, total, walk
 from verifier.problem.rounding import SLACK, is_mark
 
 
@@ -58,29 +56,12 @@ def execution_errors(roots: Sequence[Node]) -> list[Node]:
         if is_mark(node) or any(arg in moved for arg in node.args):
             moved[node] = None
     errors = {node: _own_errors(node) for node in moved if is_mark(node) or node.op in (Op.STEP, Op.FLOOR)}
-    slopes = {node: _slopes(node) for node in moved if node.op not in (Op.SUM, Op.LAYER, Op.ROW)}
-    transposed = {n: Layer(n.data.weights.T, np.zeros(len(n.args))) for n in moved if n.op is Op.LAYER}
+    linear = Op.SUM, Op.LAYER, Op.ROW
+    sweep = ReverseSweep([*moved], {node: _slopes(node) for node in moved if node.op not in linear})
 
     def bound(root: Node) -> Node:
-        terms: dict[Node, list[tuple[Node, float]]] = defaultdict(list, {root: [(ONE, 1.0)]})
-        rows: dict[Node, dict[int, Node]] = defaultdict(dict)
         shares = [0 * root]  # undefined where an execution may overflow
-        for node in reversed(moved):
-            if node not in terms and node not in rows:
-                continue
-            own = [weighted_sum([part for part, _ in terms[node]], [weight for _, weight in terms[node]])]
-            if node.op is Op.ROW:
-                rows[node.args[0]][node.data] = own[0]
-            elif node.op is Op.LAYER:
-                own = [rows[node].get(i, ZERO) for i in range(len(node.data.bias))]
-                for arg, part in zip(node.args, dense(transposed[node], own), strict=True):
-                    terms[arg].append((part, 1.0))
-            elif node.op is Op.SUM:
-                for arg, weight in zip(node.args, node.data[1:], strict=True):
-                    terms[arg].append((own[0], weight))
-            else:
-                for arg, factor in slopes[node]:
-                    terms[arg].append((own[0] * factor, 1.0))
+        for node, own in sweep.adjoints(root).items():
             shares += [fn.abs_bound(a) * error for a, error in zip(own, errors.get(node, ()), strict=False)]
         return fn.abs_bound(total(shares))
 

@@ -11,12 +11,13 @@ from functools import lru_cache
 
 import numpy as np
 
+from verifier.bounds.sets.splits import Bisection
 from verifier.bounds.taylor_models.kernel import enclose
-from verifier.problem.conditions import Atom, Condition, Every, at_most, below, negate, violation
+from verifier.problem.conditions import Atom, Condition, Every, at_most, below, conjuncts, negate, violation
 from verifier.problem.derivatives import jacobian
 from verifier.problem.evaluate import Evaluator
 from verifier.problem.graph import Array, Node, Op, walk
-from verifier.problem.model import Loop, Lyapunov, Range, ends, names
+from verifier.problem.model import Loop, Lyapunov, Range, box_of, boxes_of, ends, names
 from verifier.simulation.sampling import finite
 
 SAMPLES, MOST_CELLS, MOST_HALVINGS = 2048, 4096, 64
@@ -34,11 +35,6 @@ class Volume:
     found: bool
     most: float = 1.0
     empty: bool = False
-
-
-def parts(condition: Condition) -> list[Condition]:
-    """The conditions that this one joins with `and`."""
-    return [p for part in condition.parts for p in parts(part)] if isinstance(condition, Every) else [condition]
 
 
 def jumps(node: Node) -> bool:
@@ -59,17 +55,14 @@ def volume(condition: Condition, box: tuple[Range, ...]) -> Volume:
     wide, fails = np.flatnonzero(low < high), violation(negate(condition))
     lows, highs, found, cells = low[None], high[None], hits > 0, 0
     for halving in range(MOST_HALVINGS):
-        sides = dict(zip(names(box), zip(lows.T, highs.T, strict=True), strict=True))
-        kept = ~(enclose([fails], sides)[1][:, 0] <= 0)
+        kept = ~(enclose([fails], boxes_of(names(box), lows, highs))[1][:, 0] <= 0)
         lows, highs, cells = lows[kept], highs[kept], cells + len(kept)
         if not len(lows):
             return Volume(0, False, 0.0, empty=True)
         found = found or count(lows / 2 + highs / 2) > 0
         if not len(wide) or cells + 2 * len(lows) > MOST_CELLS:
             break
-        axis, above, below = wide[halving % len(wide)], lows.copy(), highs.copy()
-        above[:, axis] = below[:, axis] = lows[:, axis] / 2 + highs[:, axis] / 2
-        lows, highs = np.vstack([lows, above]), np.vstack([below, highs])
+        lows, highs = Bisection(np.full(len(lows), wide[halving % len(wide)])).children(lows, highs)
     most = ((highs / 2 - lows / 2)[:, wide] / (high / 2 - low / 2)[wide]).prod(axis=1).sum() * (1 + 2.0**-30)
     return Volume(hits, found, 0.0 if _on_a_surface(condition, box) else min(float(most), 1.0))
 
@@ -95,10 +88,10 @@ def _terms(node: Node, sign: float) -> tuple[object, ...]:
 
 def _on_a_surface(condition: Condition, box: tuple[Range, ...]) -> bool:
     """Whether it demands f = 0 of some f that is strictly monotonic along a side of the box."""
-    excesses = {_terms(part.excess, 1): part.excess for part in parts(condition) if isinstance(part, Atom)}
+    excesses = {_terms(part.excess, 1): part.excess for part in conjuncts(condition) if isinstance(part, Atom)}
     zeros = [excess for excess in excesses.values() if _terms(excess, -1) in excesses and not jumps(excess)]
     if not zeros or not (wide := [side.name for side in box if side.low < side.high]):
         return False
     slopes = [slope for row in jacobian(zeros, wide) for slope in row]
-    low, high = enclose(slopes, {side.name: (side.low, side.high) for side in box})
+    low, high = enclose(slopes, box_of(box))
     return bool(((low > 0) | (high < 0)).any())

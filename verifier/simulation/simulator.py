@@ -34,7 +34,7 @@ class Simulator:
         self, loop: Loop, watched: Sequence[Node] = (), span: float = 1.0, substeps: int = 1, compile_after: float = 0
     ) -> None:
         self.loop, self.substeps, self._compile_after = loop, substeps if loop.derivative else 1, compile_after
-        self.span = span if loop.timing == "continuous" else loop.period or 1.0
+        self.span = loop.duration(span)
         self._tick, sampled = span if loop.timing == "continuous" else 1.0, loop.timing == "sampled"
         # In a sampled loop a state of `next` waits in a column of its own, which is the one that a point shows.
         own = names(loop.states + loop.parameters)

@@ -50,7 +50,7 @@ def choose_step(loop: Loop, points: Array, longest: float = math.inf) -> Step:
     fastest = np.abs(modes).max(axis=1)
     dominant = np.max([np.abs(modes).min(axis=1), np.abs(modes.imag).max(axis=1), modes.real.max(axis=1)], axis=0)
     rate = max(float(np.quantile(fastest, QUANTILE)), STEPS_PER_MODE * float(np.median(dominant)))
-    span = min(1 / rate if rate > 0 else 1.0, longest) if loop.timing == "continuous" else loop.period or 1.0
+    span = loop.duration(min(1 / rate if rate > 0 else 1.0, longest))
     halvings = min(math.ceil(math.log2(max(rate * span, 1.0)) - 1e-9), MOST_HALVINGS)
     flowing = [names(loop.states).index(name) for name in loop.derivative]
     scales = span * speeds.mean(axis=0) + 1e-3 * np.abs(points[:, flowing]).mean(axis=0)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tests.loops import held, judged, read, scheme, source, stated, tree
 from verifier import BadInput
+from verifier.bounds.sets.circle import HALF_TURN
 from verifier.bounds.sets.partition import Method, Partition
 from verifier.checkers import registry
 from verifier.checkers.claims import Rejected
@@ -189,8 +190,8 @@ def test_an_angle_counts_for_one_turn():
     twin = problem({"x'": "-sin(x)"}, 'invariant = "cos(x) >= -2"', limits='"angle"')
     [region] = judged(*twin, certificate(*twin)).regions
     assert 6.283 < region.figures()["region_volume"] <= 2 * math.pi
-    assert barrier.domain(twin[0]) == (Range("x", -barrier.CIRCLE, barrier.CIRCLE),)
-    assert math.pi < barrier.CIRCLE
+    assert barrier.domain(twin[0]) == (Range("x", -HALF_TURN, HALF_TURN),)
+    assert math.pi < HALF_TURN
 
 
 # The plant, tables and keys; the path's start, periods and share; and the premise that is false, if any.

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from verifier.problem import functions as fn
-from verifier.problem.graph import Node, Op, substitute, variable, walk
+from verifier.problem.graph import Node, Op, rewritten, substitute, variable
 from verifier.problem.model import Loop, Range
 
 LEAST_SIZE = 2.0**-200
@@ -25,14 +25,12 @@ def _relaxed_step(step: Node, strength: float) -> Node:
 
 
 def _relaxed(equations: Mapping[str, Node], strength: float) -> dict[str, Node]:
-    new: dict[Node, Node] = {}
-    for node in walk(equations.values()):
-        args = tuple([new.get(arg, arg) for arg in node.args])
-        if node.op is Op.SELECT and args[0].op is Op.STEP and args[0].data != fn.SEAM:
-            new[node] = args[2] + _relaxed_step(args[0], strength) * (args[1] - args[2])
-        elif args != node.args:
-            new[node] = Node(node.op, args, node.data)
-    return {name: new.get(node, node) for name, node in equations.items()}
+    def rule(node: Node) -> Node:
+        if node.op is Op.SELECT and (step := node.args[0]).op is Op.STEP and step.data != fn.SEAM:
+            return node.args[2] + _relaxed_step(step, strength) * (node.args[1] - node.args[2])
+        return node
+
+    return dict(zip(equations, rewritten([*equations.values()], rule), strict=True))
 
 
 def relaxed_steps(loop: Loop, strength: float) -> Loop:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from verifier.bounds.taylor_models.kernel import enclose
 from verifier.bounds.taylor_models.lanes import WIDTH
 from verifier.bounds.taylor_models.rounding import HUGE
-from verifier.problem.graph import Array, Node, Op, variable, walk
+from verifier.problem.graph import Array, Node, Op, depending, variable, walk
 
 MOST_UNITS, MOST_SOURCES = 2**14, 2**13
 """In all, and of one block."""
@@ -103,10 +103,7 @@ class _Lowering:
 
 def _constants(nodes: Sequence[Node]) -> tuple[set[Node], dict[Node, float]]:
     """The nodes that depend on a variable, and the values of the others that those read."""
-    varying: set[Node] = set()
-    for node in nodes:
-        if node.op is Op.VARIABLE or not varying.isdisjoint(node.args):
-            varying.add(node)
+    varying = depending(nodes, {node.data for node in nodes if node.op is Op.VARIABLE})
     read = dict.fromkeys(arg for node in nodes if node in varying for arg in node.args if arg not in varying)
     values = {node: node.data for node in read if node.op is Op.CONSTANT}
     if computed := [node for node in read if node not in values]:

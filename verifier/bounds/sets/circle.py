@@ -13,9 +13,17 @@ from numpy.typing import NDArray
 
 from verifier.bounds.sets.splits import Indices
 from verifier.problem.graph import Array
+from verifier.problem.model import Range
 
 TURN = 2 * math.pi
 """Below a turn, by less than 2^-51."""
+HALF_TURN = 3.1416
+"""A little over half a turn."""
+
+
+def with_turns(states: Sequence[Range]) -> tuple[Range, ...]:
+    """The limits, with a little over one turn for each angle. That is enough for what is periodic in them."""
+    return tuple(Range(s.name, -HALF_TURN, HALF_TURN) if s.angle else s for s in states)
 
 
 def turned(low: Array, high: Array, turns: Array) -> tuple[Array, Array]:

@@ -50,7 +50,7 @@ def capture(
 
     sides = zip(names(loop.states), low.min(axis=0).tolist(), high.max(axis=0).tolist(), strict=True)
     shown = shown_start(loop, path) | {
-        "time": path.periods * (path.span / path.division if loop.timing == "continuous" else loop.period or 1.0),
+        "time": path.periods * loop.duration(path.span / path.division),
         "trapped_in": {k: [a, b] for k, a, b in sides},
     }
     reason = "From one of the starts, the trajectory is trapped away from the rest point, and never converges to it."

@@ -21,15 +21,14 @@ from verifier.bounds.taylor_models import kernel
 from verifier.bounds.taylor_models.kernel import Sets
 from verifier.bounds.taylor_models.tape import Tape, lower
 from verifier.checkers.claims import Certificate, Matrix, Region, Theorem, Vector, expect, identity, require
-from verifier.checkers.given import conjuncts
 from verifier.checkers.local import core
 from verifier.checkers.local.neighbourhood import labels, numbered, shape
 from verifier.checkers.propagation import Mask, Propagation, Steps, propagate
 from verifier.checkers.targets import DecayBound, core_target, ellipsoid
 from verifier.problem import functions as fn
-from verifier.problem.conditions import Atom, Every, violation
-from verifier.problem.graph import Array, between, weighted_sum
-from verifier.problem.model import Guarantee, Loop, Stability, ends
+from verifier.problem.conditions import Atom, Every, conjuncts, violation
+from verifier.problem.graph import Array, weighted_sum
+from verifier.problem.model import Guarantee, Loop, Stability, boxes_of, ends
 
 MOST_CUTS = 1000
 Cut = tuple[Vector, float]
@@ -70,15 +69,10 @@ class Polytope(Region):
         return {"region_volume": volume if 0 < volume < math.inf else 0.0, "constant": self.constant}
 
     def contains(self, states: Array) -> Mask:
-        size, inverse = len(self.axes), shape(self.axes, len(self.axes)).axes.tolist()
-        gaps = [x - c for x, c in zip(numbered("state", size), self.centre, strict=True)]
-        point = [
-            fn.dot([between(inverse[0][i][j], inverse[1][i][j], f"inverse {i} {j}") for j in range(size)], gaps)
-            for i in range(size)
-        ]
+        own = numbered("state", len(self.axes))
+        point = shape(self.axes, len(own)).solved([x - c for x, c in zip(own, self.centre, strict=True)])
         excesses = [fn.absolute(t) - 1 for t in point] + [weighted_sum(point, g) - bound for g, bound in self.cuts]
-        box = {name: (x, x) for name, x in zip(labels(numbered("state", size)), states.T, strict=True)}
-        return np.asarray((kernel.enclose(excesses, box)[1] <= 0).all(axis=1))
+        return np.asarray((kernel.enclose(excesses, boxes_of(labels(own), states, states))[1] <= 0).all(axis=1))
 
     def box(self) -> tuple[Array, Array]:
         return hull(self.centre, self.axes)

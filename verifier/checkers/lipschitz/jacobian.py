@@ -21,8 +21,8 @@ from verifier.problem.adjoints import gradients
 from verifier.problem.conditions import Condition, Every, defined
 from verifier.problem.derivatives import jacobian
 from verifier.problem.digits import ALL_DIGITS, figure
-from verifier.problem.graph import Node, Op, constant, replace_nodes, substitute, total, variable, walk
-from verifier.problem.model import Guarantee, Lipschitz, Loop, Range, names, point
+from verifier.problem.graph import Node, Op, constant, depending, replace_nodes, substitute, total, variable, walk
+from verifier.problem.model import Guarantee, Lipschitz, Loop, Range, box_of, names, point
 from verifier.problem.ties import untied
 
 GAIN, SHARE = "#gain", "#share"
@@ -83,16 +83,13 @@ def gain_between(loop: Loop, guarantee: Lipschitz, pair: Pair) -> float:
 
 def _steps_through(apex: Mapping[str, float], roots: Sequence[Node], loop: Loop) -> list[Node]:
     """lipschitz.md, Lemma 2: the steps whose operand is zero at the apex, and proportional to the distance from it."""
-    nodes = [node for node in walk(roots) if node.op is not Op.LAYER]
-    low, high = enclose(
-        nodes, {k: (v, v) for k, v in apex.items()} | {r.name: (r.low, r.high) for r in loop.parameters}
-    )
+    order = walk(roots)
+    nodes = [node for node in order if node.op is not Op.LAYER]
+    low, high = enclose(nodes, {k: (v, v) for k, v in apex.items()} | box_of(loop.parameters))
     exact = {node: a for node, a, b in zip(nodes, low, high, strict=True) if a == b}
-    moving: set[Node] = set()
-    curved: set[Node] = set()
-    for node in walk(roots):
-        if (node.op is Op.VARIABLE and node.data in apex) or not moving.isdisjoint(node.args):
-            moving.add(node)
+    moving, curved = depending(order, apex), set[Node]()
+    for node in order:
+        if node in moving:
             homogeneous = node.op in (Op.VARIABLE, Op.SUM, Op.LAYER, Op.ROW, Op.MAXIMUM, Op.QUOTIENT)
             if node.op is Op.PRODUCT:
                 homogeneous = not moving.issuperset(node.args)

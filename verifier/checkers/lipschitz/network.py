@@ -17,9 +17,8 @@ from verifier.bounds.matrices.feedback import UNDERFLOW, Block, Chain, midpoint_
 from verifier.bounds.taylor_models.kernel import enclose
 from verifier.bounds.taylor_models.rounding import ULP
 from verifier.checkers.claims import Rejected, require
-from verifier.problem.adjoints import depending
-from verifier.problem.graph import Array, Node, Op, variable, walk
-from verifier.problem.model import Lipschitz, Loop, names
+from verifier.problem.graph import Array, Node, Op, depending, variable, walk
+from verifier.problem.model import Lipschitz, Loop, box_of, names
 from verifier.problem.ties import untied
 
 SLOPES = {
@@ -87,7 +86,7 @@ def _units(loop: Loop, guarantee: Lipschitz) -> list[Unit]:
     varying = depending(nodes, names(loop.states))
     fixed = [n for n in [*guarantee.function, *(a for m in varying for a in m.args)] if n not in varying]
     fixed = list(dict.fromkeys([*fixed, *untied(fixed, ())]))  # choices.md, Lemma 6
-    low, high = enclose(fixed, {r.name: (r.low, r.high) for r in loop.parameters}) if fixed else np.zeros((2, 0))
+    low, high = enclose(fixed, box_of(loop.parameters)) if fixed else np.zeros((2, 0))
     require(np.isfinite([low, high]).all(), "a constant of the function may be undefined or tied")
     factors = dict(zip(fixed, zip(low, high, strict=True), strict=True))
 

@@ -23,7 +23,7 @@ from verifier.problem.conditions import TRUE, Atom, Condition, substituted, viol
 from verifier.problem.digits import PLACE_DIGITS, figure, interval
 from verifier.problem.functions import times
 from verifier.problem.graph import Array, Node, between, variable
-from verifier.problem.model import Loop, Stability, names
+from verifier.problem.model import Loop, Stability, boxes_of, names
 
 
 def rest_subject(loop: Loop, guarantee: Stability) -> str:
@@ -224,7 +224,7 @@ class Ellipsoid(Region):
         return {"region_volume": volume}
 
     def contains(self, states: Array) -> NDArray[np.bool_]:
-        points = {name: (states[:, i], states[:, i]) for i, name in enumerate(self.states)}
+        points = boxes_of(self.states, states, states)
         return kernel.enclose([violation(self.core.inside(self.states))], points)[1][:, 0] <= 0
 
     def box(self) -> tuple[Array, Array]:

@@ -28,7 +28,8 @@ from verifier.checkers.local.deviation import Deviation, Gain, deviation
 from verifier.checkers.local.equilibrium import at_rest, pinned
 from verifier.problem import functions as fn
 from verifier.problem.derivatives import ZERO
-from verifier.problem.graph import Array, Node, Op, substitute, variable
+from verifier.problem.functions import dot
+from verifier.problem.graph import Array, Node, Op, between, substitute, variable
 from verifier.problem.model import Loop, names
 from verifier.problem.sensitivities import execution_errors
 
@@ -50,6 +51,12 @@ class Shape:
 
     matrix: Array
     axes: Array
+
+    def solved(self, nodes: Sequence[Node]) -> list[Node]:
+        """Exactly the inverse of R times the nodes."""
+        low, high = self.axes.tolist()
+        rows = [[between(low[i][j], high[i][j], f"inverse {i} {j}") for j in range(len(low))] for i in range(len(low))]
+        return [dot(row, nodes) for row in rows]
 
 
 def shape(matrix: Rows | Array, size: int) -> Shape:

@@ -36,7 +36,7 @@ from verifier.problem.conditions import TRUE, Every, substituted
 from verifier.problem.derivatives import ONE
 from verifier.problem.digits import figure
 from verifier.problem.graph import Array, Node, Op, rational, substitute, total, variable, walk
-from verifier.problem.model import Guarantee, Loop, Range, Stability, ends, inside, names, point
+from verifier.problem.model import Guarantee, Loop, Range, Stability, box_of, ends, inside, names, point
 
 MOST_TERMS = 64
 
@@ -99,7 +99,7 @@ def narrowed(loop: Loop, low: Iterable[float], high: Iterable[float]) -> Loop:
 
 def _moved(loop: Loop, ranges: Sequence[Range], offsets: Sequence[Node]) -> tuple[Range, ...]:
     """Holds each range plus its offset, for all values of the parameters."""
-    least, most = enclose(offsets, {r.name: (r.low, r.high) for r in loop.parameters})
+    least, most = enclose(offsets, box_of(loop.parameters))
     require(np.isfinite([least, most]).all(), "its slopes are not finite")
     (low, high), still = ends(ranges), (least == 0) & (most == 0)
     low = np.where(still, low, np.nextafter(low + least, -np.inf))

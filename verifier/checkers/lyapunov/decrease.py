@@ -22,7 +22,7 @@ from verifier.problem.conditions import Condition, Every, Some, at_most, below, 
 from verifier.problem.derivatives import along
 from verifier.problem.digits import ALL_DIGITS, figure
 from verifier.problem.graph import Node, Op, substitute, total, variable, walk
-from verifier.problem.model import Guarantee, Loop, Lyapunov, Range, names
+from verifier.problem.model import Guarantee, Loop, Lyapunov, Range, box_of
 from verifier.problem.ties import anew, untied
 
 
@@ -50,7 +50,7 @@ class Decreases(Sublevel):
     def describe(self) -> str:
         low, high, rate = (figure(x, "nearest", ALL_DIGITS) for x in (self.low, self.level, self.rate))
         kept = f"The states within the limits where the function is at most {high} are invariant"
-        if enclose([self.function], {r.name: (r.low, r.high) for r in self.states + self.parameters})[1][0] < self.low:
+        if enclose([self.function], box_of(self.states + self.parameters))[1][0] < self.low:
             return f"{kept}. No state within the limits lies between the levels, so only invariance is shown."
         if not self.discrete:
             return f"{kept}, and at those where it is at least {low}, its derivative is below -{rate} times its value."
@@ -69,7 +69,7 @@ def domain(loop: Loop) -> tuple[Range, ...]:
 
 def _derivative(loop: Loop, value: Node) -> Node:
     """Along the flow. It is undefined where the value can jump, as it can at any time while a tie lasts."""
-    moves = dict(zip(names(loop.states), loop.dynamics(), strict=True))
+    moves = loop.moves()
     return total([*along([value], moves), *untied([value], moves)])
 
 
@@ -78,7 +78,7 @@ def needs(loop: Loop, guarantee: Lyapunov, grouped: bool = False) -> dict[str, C
 
     The last is the decrease itself.
     """
-    value, moves = guarantee.function, dict(zip(names(loop.states), loop.dynamics(), strict=True))
+    value, moves = guarantee.function, loop.moves()
     needed: dict[str, Condition] = {
         f"the input {r.name} leaves its limits": within(loop.controller[r.name], r.low, r.high) for r in loop.inputs
     }

@@ -33,7 +33,7 @@ from verifier.checkers.pde.spectrum import input_gain
 from verifier.problem.conditions import TRUE, fully_defined, violation
 from verifier.problem.digits import figure
 from verifier.problem.graph import Array, Node, constant, substitute, variable
-from verifier.problem.model import Guarantee, Loop, Range, ReactionDiffusion, Stability, names
+from verifier.problem.model import Guarantee, Loop, Range, ReactionDiffusion, Stability, box_of, names
 from verifier.problem.pde.form import scaled
 from verifier.problem.pde.modes import enclosed, has_closed_form, mode, residual_gain, stretch_factor
 from verifier.problem.pde.sensors import Leak, leaks, noise_bounds, sharpened
@@ -266,7 +266,7 @@ def _settles(local: Neighbourhood, guarantee: Stability, states: arb, control: a
     radii = np.array([above(states)] * size + [above(control)])
     low, high = equilibrium.widened(local.resting[:, : size + 1], radii)
     box = dict(zip(names(loop.states + loop.inputs), zip(low, high, strict=True), strict=True))
-    box |= {r.name: (r.low, r.high) for r in loop.parameters}
+    box |= box_of(loop.parameters)
     return bool(kernel.enclose([violation(fully_defined(guarantee.settles))], box)[1][0] <= 0)
 
 

@@ -22,7 +22,7 @@ from verifier.checkers.propagation import Patch, Propagation, ReachSets, Steps, 
 from verifier.checkers.targets import DecayBound, ellipsoid
 from verifier.problem.conditions import TRUE
 from verifier.problem.graph import Array
-from verifier.problem.model import names
+from verifier.problem.model import box_of, boxes_of, names
 
 ROUNDING = 1 + 2.0**-40
 """Covers the relative errors of a norm of up to 32 differences, and of a few products and quotients."""
@@ -84,8 +84,9 @@ class Follower:
         """By set: how far the first modes and the input are from rest throughout a period, if they keep the limits."""
         local, (low, high) = self.local, (period.state_low, period.state_high)
         loop, [limits] = local.loop, local.loop.inputs
-        box = {name: (low[:, i], high[:, i]) for i, name in enumerate(names(loop.states))}
-        least, most = enclose([*loop.controller.values()], box | {r.name: (r.low, r.high) for r in loop.parameters})
+        least, most = enclose(
+            [*loop.controller.values()], boxes_of(names(loop.states), low, high) | box_of(loop.parameters)
+        )
         control = np.fmax(least, limits.low), np.fmin(most, limits.high), local.resting[:, local.size : local.size + 1]
         return np.column_stack([_farthest(low, high, local.rest), _farthest(*control)])
 

@@ -15,7 +15,7 @@ from verifier.checkers.probability.imitation import Imitated, Misses
 from verifier.checkers.probability.sequential import Draws, Faithful, Shortage
 from verifier.checkers.probability.tasks import End, task
 from verifier.checkers.probability.trajectories import Attempt, Follower, Trials
-from verifier.problem.model import Guarantee, Loop, names
+from verifier.problem.model import Guarantee, Loop, grouped
 
 LONG = 2000
 """The fewest periods for which a simulation may stand for all time."""
@@ -45,16 +45,14 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Samples) -> tuple[Theor
     require(all(attempt.periods >= LONG for attempt in endless), "its simulation is too short to stand for all time")
     trials = Trials([Follower(asked, attempt) for attempt in certificate.attempts])
     share, simulated = sequential.sampled_share(loop, guarantee, trials, seed, certificate.most)
-    times = [it.periods * (it.span if loop.timing == "continuous" else loop.period or 1.0) for it in endless]
+    times = [it.periods * loop.duration(it.span) for it in endless]
     believed = Premise("simulation", "samples", Faithful(share.subject, min(times, default=None)))
     theorem = Theorem(share, premises + (believed,) * simulated, share.lower - wanted.least)
     if not (why := sequential.too_few(share, wanted)):
         return (theorem,)
     if isinstance(end, Imitated):  # another design has another law, so this refutes no guarantee
         return theorem, Theorem(Misses(share.subject, "probability", why, end.design), premises)
-    start = share.evidence["failing_starts"][0]
-    groups = {"state": loop.states, "parameters": loop.parameters}
-    shown = {key: {name: start[name] for name in names(group)} for key, group in groups.items() if group}
+    shown = grouped(share.evidence["failing_starts"][0], state=loop.states, parameters=loop.parameters)
     shortage = Shortage(share.subject, f"{why.capitalize()}. This is one that fails.", ("probability",), shown)
     return theorem, Theorem(shortage, tuple(each for each in premises if each.name == "rest_point"))  # for the traps
 

@@ -16,7 +16,18 @@ import numpy as np
 from verifier.bounds.flowpipes.flow import Flow, Scheme
 from verifier.bounds.taylor_models.kernel import Sets
 from verifier.checkers.probability.sequential import Fate
-from verifier.checkers.propagation import Division, Forks, Indices, Mask, ReachSets, SetTest, meeting, none, with_ties
+from verifier.checkers.propagation import (
+    Division,
+    Forks,
+    Indices,
+    Mask,
+    ReachSets,
+    SetTest,
+    horizon_periods,
+    meeting,
+    none,
+    with_ties,
+)
 from verifier.problem.conditions import TRUE, Condition, Every, Some, negate
 from verifier.problem.graph import Array
 from verifier.problem.model import Loop, Range, ends
@@ -99,10 +110,9 @@ class Follower:
     def timing(self) -> tuple[int, Fraction]:
         """The number of periods, and the span of one under continuous feedback."""
         horizon, count = self.task.horizon, self.attempt.periods
-        if horizon is None:
-            return count, Fraction(self.attempt.span)
-        count = count if self.task.loop.timing == "continuous" else int(horizon)
-        return count, Fraction(horizon) / count
+        return (
+            (count, Fraction(self.attempt.span)) if horizon is None else horizon_periods(self.task.loop, horizon, count)
+        )
 
     @cached_property
     def _exact(self) -> Task:

@@ -7,7 +7,7 @@ from verifier.checkers.claims import Refutation, Vector, identity, require
 from verifier.checkers.given import meets
 from verifier.problem.conditions import TRUE, atoms, negate, violation
 from verifier.problem.digits import figure
-from verifier.problem.model import Loop, Property, names, point
+from verifier.problem.model import Loop, Property, grouped, point
 from verifier.problem.rounding import exact
 
 MOST_NAMED = 4
@@ -25,9 +25,7 @@ def refuted_at(loop: Loop, guarantee: Property, values: Vector, spread: Vector) 
     low, high = enclose([violation(negate(holds)), *(atom.excess for atom in comparisons)], sides)
     require(high[0] <= 0, "the property is not shown to fail at its state")
 
-    groups = {"state": names(loop.states), "parameters": names(loop.parameters), "disturbances": [*disturbances]}
-    known = at | disturbances
-    shown = {key: {name: known[name] for name in group} for key, group in groups.items() if group}
+    shown = grouped(at | disturbances, state=loop.states, parameters=loop.parameters, disturbances=loop.disturbances)
     amounts = {atom.text: by for atom, by in zip(comparisons, low[1:], strict=True) if by > 0}
     failed = [f"{text} fails by {figure(by, 'down', 3)}" for text, by in amounts.items()]
     named = "; ".join([*failed[:MOST_NAMED], *["and more"] * (len(failed) > MOST_NAMED)])

@@ -6,15 +6,14 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
+from verifier.bounds.sets.circle import with_turns
 from verifier.bounds.sets.partition import Partition, slack
 from verifier.checkers.claims import Certificate, Claim, Theorem, expect, identity, require
-from verifier.checkers.given import conjuncts
 from verifier.checkers.property.choices import unfolded
-from verifier.problem.conditions import Atom, Condition, Every, Some, atoms, negate
+from verifier.problem.conditions import Atom, Condition, Every, Some, atoms, conjuncts, negate
 from verifier.problem.graph import Op
 from verifier.problem.model import Guarantee, Loop, Property, Range
 
-HALF_TURN = math.nextafter(math.pi, math.inf)
 MOST_CASES = 256
 """Or as many as the longest `or` has parts. An `or` that would make more is left to the partitions."""
 
@@ -45,9 +44,8 @@ class Case(NamedTuple):
 
 
 def domain(loop: Loop) -> tuple[Range, ...]:
-    """A little over one turn of an angle is enough, since `goals` refuses a property that is not periodic in it."""
-    states = tuple(Range(r.name, -HALF_TURN, HALF_TURN) if r.angle else r for r in loop.states)
-    return states + loop.parameters + loop.disturbances
+    """`goals` refuses a property that is not periodic in an angle."""
+    return with_turns(loop.states) + loop.parameters + loop.disturbances
 
 
 def _bound(part: Condition) -> Range | None:
@@ -86,7 +84,7 @@ def cases(loop: Loop, guarantee: Property) -> list[Case]:
             if bound := _bound(part):
                 old = box[bound.name]
                 box[bound.name] = replace(old, low=max(old.low, bound.low), high=min(old.high, bound.high))
-            if not bound or getattr(part, "strict", True):
+            if not bound or (isinstance(part, Atom) and part.strict):
                 rest.append(part)
         if all(r.low <= r.high for r in box.values()):
             found.append(Case(tuple(sorted(box.values(), key=lambda r: r.low == r.high)), Every(tuple(rest))))

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
 from functools import cache, cached_property
 from typing import Annotated, Self
 
@@ -21,11 +20,22 @@ from verifier.bounds.taylor_models.kernel import Sets, enclose
 from verifier.bounds.threads import portion, spread, team
 from verifier.checkers.claims import Certificate, Claim, Region, Theorem, Vector, expect, identity, require
 from verifier.checkers.given import on_states
-from verifier.checkers.propagation import Division, Forks, Indices, Mask, ReachSets, Watch, meeting, none, with_ties
+from verifier.checkers.propagation import (
+    Division,
+    Forks,
+    Indices,
+    Mask,
+    ReachSets,
+    Watch,
+    horizon_periods,
+    meeting,
+    none,
+    with_ties,
+)
 from verifier.checkers.reach.shares import proved_share
 from verifier.problem.conditions import TRUE, Condition, Every, fully_defined, negate, violation
 from verifier.problem.graph import Array
-from verifier.problem.model import Guarantee, Loop, Range, Reach, ends, names, point
+from verifier.problem.model import Guarantee, Loop, Range, Reach, boxes_of, ends, names, point
 
 MOST_JUNCTIONS = 64
 
@@ -109,19 +119,12 @@ class Starts(Region):
 
     def contains(self, states: Array) -> Mask:
         low, high = (np.hstack([states, np.tile(end[self.states :], (len(states), 1))]) for end in ends(self.ranges))
-        box = dict(zip(names(self.ranges), zip(low.T, high.T, strict=True), strict=True))
         asked = on_states(self.given, names(self.ranges[: self.states]))
-        given = enclose([violation(fully_defined(asked))], box)[1][:, 0] <= 0
+        given = enclose([violation(fully_defined(asked))], boxes_of(names(self.ranges), low, high))[1][:, 0] <= 0
         return given & (self.cells.worst(low, high) < np.inf)
 
     def box(self) -> tuple[Array, Array]:
         return ends(self.ranges[: self.states])
-
-
-def periods(loop: Loop, guarantee: Reach, division: int) -> tuple[int, Fraction]:
-    """The number of periods to the horizon, and the span of one under continuous feedback."""
-    count = division if loop.timing == "continuous" else int(guarantee.horizon)
-    return count, Fraction(guarantee.horizon) / count
 
 
 class Flowpipe:
@@ -133,7 +136,7 @@ class Flowpipe:
 
     def __init__(self, loop: Loop, guarantee: Reach, scheme: Scheme, division: int, forks: int = 0) -> None:
         keep, self.guarantee = Every((loop.limits, guarantee.always)), guarantee
-        self.periods, span = periods(loop, guarantee, division)
+        self.periods, span = horizon_periods(loop, guarantee.horizon, division)
         self.flow = Flow(with_ties(loop), keep, scheme, span)
         self.forks = forks * scheme.guards
         self.excused = meeting(negate(guarantee.given), self.flow)
@@ -187,7 +190,7 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Tube) -> tuple[Theorem,
     def under(index: int) -> Flowpipe:
         return Flowpipe(loop, guarantee, certificate.schemes[index], certificate.division, certificate.forks)
 
-    count, width = periods(loop, guarantee, certificate.division)[0], len(loop.states)
+    count, width = horizon_periods(loop, guarantee.horizon, certificate.division)[0], len(loop.states)
     fit = all(own.period < count and len(own.low) == len(own.high) == width for own in junctions)
     require(fit and all(np.less_equal(own.low, own.high).all() for own in junctions), "a junction does not fit")
     for own in junctions:  # reach.md, junctions

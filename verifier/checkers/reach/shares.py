@@ -14,6 +14,7 @@ from verifier.checkers.given import on_states
 from verifier.checkers.propagation import Indices, Mask
 from verifier.problem.conditions import Condition, fully_defined, negate, violation
 from verifier.problem.graph import Array, variables
+from verifier.problem.model import boxes_of
 
 MOST_BOXES, DEEPEST = 2**14, 48
 """Boxes on the edge of `given` are halved up to these limits. What is left of them counts against the share."""
@@ -72,7 +73,7 @@ def proved_share(cells: Cover, axes: list[str], states: int, given: Condition) -
     wide = np.array([i for i in range(states) if axes[i] in used and cells.low[0, i] < cells.high[0, i]], int)
     good, other, spare = Fraction(0), Fraction(0), MOST_BOXES
     while len(low):
-        meets, misses = (enclose(violations, dict(zip(axes, zip(low.T, high.T, strict=True), strict=True)))[1] <= 0).T
+        meets, misses = (enclose(violations, boxes_of(axes, low, high))[1] <= 0).T
         edge = ~meets & ~misses
         spare -= 2 * edge.sum()
         edge &= (depth < DEEPEST) & (spare >= 0 and len(wide) > 0)

@@ -16,11 +16,11 @@ import numpy as np
 
 from verifier.bounds.flowpipes.flow import COUNT, Flow
 from verifier.bounds.methods import Method, Program
+from verifier.bounds.sets.circle import HALF_TURN, with_turns
 from verifier.bounds.sets.partition import Partition, Task, extent, obligation, slack, slack_of
 from verifier.bounds.sets.paving import Paving, paving
 from verifier.bounds.taylor_models.kernel import Sets, enclose
 from verifier.checkers.claims import Certificate, Premise, Region, Theorem, Vector, expect, identity, require
-from verifier.checkers.given import conjuncts
 from verifier.checkers.grouping import groupable, grouped_derivative
 from verifier.checkers.local.core import CoversStarts
 from verifier.checkers.propagation import Mask, Propagation, meeting
@@ -34,7 +34,9 @@ from verifier.problem.conditions import (
     Some,
     atoms,
     below,
+    conjuncts,
     defined,
+    each_atom,
     fully_defined,
     negate,
     substituted,
@@ -42,10 +44,7 @@ from verifier.problem.conditions import (
 )
 from verifier.problem.derivatives import along
 from verifier.problem.graph import Array, variable
-from verifier.problem.model import Guarantee, Loop, Range, Safety, ends, inside, names
-
-CIRCLE = 3.1416
-"""A little over half a turn. An angle is checked from minus this to this."""
+from verifier.problem.model import Guarantee, Loop, Range, Safety, box_of, boxes_of, ends, inside, names
 
 
 class Barrier(Certificate, tag="barrier", frozen=True):
@@ -78,25 +77,20 @@ class Given(Region):
 
     @cached_property
     def _paving(self) -> Paving:
-        return paving(self.condition, bounded(self.states), self.parameters)
+        return paving(self.condition, with_turns(self.states), self.parameters)
 
     def figures(self) -> Mapping[str, object]:
-        turns = (3.14159 / CIRCLE) ** sum(state.angle for state in self.states)  # no more than this can overlap
+        turns = (3.14159 / HALF_TURN) ** sum(state.angle for state in self.states)  # no more than this can overlap
         whole = self._paving.whole
         return {"region_volume": max(self._paving.volume - whole * (1 - turns), 0.0)}
 
     def contains(self, states: Array) -> Mask:
-        box = {r.name: (column, column) for r, column in zip(self.states, states.T, strict=True)}
+        box = boxes_of(names(self.states), states, states)
         within = violation(Every((self.condition, inside(self.states))))
-        return np.asarray(enclose([within], box | {r.name: (r.low, r.high) for r in self.parameters})[1][:, 0] <= 0)
+        return np.asarray(enclose([within], box | box_of(self.parameters))[1][:, 0] <= 0)
 
     def box(self) -> tuple[Array, Array]:
         return self._paving.low, self._paving.high
-
-
-def bounded(states: tuple[Range, ...]) -> tuple[Range, ...]:
-    """The limits, with a whole turn for each angle."""
-    return tuple(Range(s.name, -CIRCLE, CIRCLE) if s.angle else s for s in states)
 
 
 def given(guarantee: Safety) -> Condition:
@@ -117,7 +111,7 @@ def target(loop: Loop, guarantee: Safety) -> Target:
 
 def domain(loop: Loop) -> tuple[Range, ...]:
     """A flowpipe holds all the disturbances by itself."""
-    return bounded(loop.states) + loop.disturbances * (loop.timing != "sampled") + loop.parameters
+    return with_turns(loop.states) + loop.disturbances * (loop.timing != "sampled") + loop.parameters
 
 
 def _implied(part: Condition, known: Condition) -> bool:
@@ -134,26 +128,20 @@ def _inward(loop: Loop, condition: Condition, grouped: bool = False) -> Conditio
         if grouped and groupable(loop, condition.excess):
             rate = grouped_derivative(loop, condition.excess)
         else:
-            [rate] = along([condition.excess], dict(zip(names(loop.states), loop.dynamics(), strict=True)))
+            [rate] = along([condition.excess], loop.moves())
         return Some((below(rate, 0), below(value := bridged(condition.excess), 0), below(0, value)))
     each = Every(tuple(_inward(loop, part, grouped) for part in condition.parts))
     return Some((each, _strict(negate(condition) if isinstance(condition, Every) else condition)))
 
 
-def _each_atom(condition: Condition, change: Callable[[Atom], Atom]) -> Condition:
-    if isinstance(condition, Atom):
-        return change(condition)
-    return type(condition)(tuple(_each_atom(part, change) for part in condition.parts))
-
-
 def _strict(condition: Condition) -> Condition:
     """The condition holds here and nearby."""
-    return _each_atom(condition, lambda atom: Atom(bridged(atom.excess), True, atom.text))
+    return each_atom(condition, lambda atom: Atom(bridged(atom.excess), True, atom.text))
 
 
 def needs(loop: Loop, guarantee: Safety, grouped: bool = False) -> dict[str, Condition]:
     """Without a held input: what must hold at every point of the domain, by what a failure of each means."""
-    invariant, moves = given(guarantee), dict(zip(names(loop.states), loop.dynamics(), strict=True))
+    invariant, moves = given(guarantee), loop.moves()
     limits, outside = inside(loop.states), negate(invariant)
     always = Every(tuple(part for part in conjuncts(guarantee.always) if not _implied(part, invariant)))
     needed: dict[str, Condition] = {
@@ -223,7 +211,7 @@ class OnePeriod(Task):
 def one_period(loop: Loop, guarantee: Safety, propagation: Propagation) -> OnePeriod:
     invariant, box, limits = given(guarantee), domain(loop), inside(loop.states)
     first = {atom.excess: f"#first {place}" for place, atom in enumerate(atoms(invariant))}
-    excused = [negate(_each_atom(invariant, lambda atom: replace(atom, excess=variable(first[atom.excess]))))]
+    excused = [negate(each_atom(invariant, lambda atom: replace(atom, excess=variable(first[atom.excess]))))]
     excused += [negate(limits)] * guarantee.within_limits
 
     def lasting(part: Condition) -> Condition:

@@ -14,14 +14,14 @@ from typing import Self
 import numpy as np
 from flint import arb
 
-from verifier.bounds.flowpipes.flow import BATCH, Flow
+from verifier.bounds.flowpipes.flow import BATCH, COUNT, Flow
 from verifier.bounds.matrices import intervals
 from verifier.bounds.sets.cover import Cover, cover
 from verifier.bounds.taylor_models import kernel
 from verifier.bounds.taylor_models.kernel import Sets
 from verifier.bounds.taylor_models.tape import Tape, lower
 from verifier.bounds.threads import spread, team
-from verifier.checkers.cells import Cells
+from verifier.checkers.cells import cells_volume
 from verifier.checkers.claims import Certificate, Matrix, Premise, Region, Theorem, expect, identity, require
 from verifier.checkers.local.core import CoversStarts
 from verifier.checkers.local.neighbourhood import shape
@@ -30,7 +30,7 @@ from verifier.checkers.safety.premises import Safe
 from verifier.checkers.targets import Target, any_flow
 from verifier.problem import functions as fn
 from verifier.problem.conditions import Condition, Every, Some, negate
-from verifier.problem.graph import Array, between, variable
+from verifier.problem.graph import Array, variable
 from verifier.problem.model import Guarantee, Loop, Safety, ends, inside, names
 
 
@@ -58,14 +58,10 @@ class Frame:
     @cached_property
     def _tapes(self) -> tuple[Tape, Tape]:
         """To the states, and back. Both pass on the parameters and the period count."""
-        size, quantities = len(self.loop.states), [*names(self.loop.states + self.loop.parameters), "#count"]
+        size, quantities = len(self.loop.states), [*names(self.loop.states + self.loop.parameters), COUNT]
         require(np.shape(self.axes) == (size, size) and not self.loop.angles, "its axes do not fit the loop")
         first, others = [*map(variable, quantities[:size])], [*map(variable, quantities[size:])]
-        low, high = shape(self.axes, size).axes.tolist()
-        back = [
-            fn.dot([between(low[i][j], high[i][j], f"inverse {i} {j}") for j in range(size)], first)
-            for i in range(size)
-        ]
+        back = shape(self.axes, size).solved(first)
         return lower(quantities, [*fn.times(self.axes, first), *others]), lower(quantities, [], back)
 
     def states(self, sets: Sets) -> Sets:
@@ -103,9 +99,8 @@ class Recurrent(Region):
         return f"every trajectory from {len(self.cells.marked()[0]):,} cells is safe, and returns to them"
 
     def figures(self) -> Mapping[str, object]:
-        volume = Cells(self.subject, self.cells, 0.0).figures()["region_volume"]
         scale = abs(arb(intervals.exact(self.frame.axes).det())) if self.frame.axes else 1
-        return {"region_volume": intervals.below(arb(volume) * scale)}
+        return {"region_volume": intervals.below(arb(cells_volume(self.cells)) * scale)}
 
     def test(self, sets: Sets) -> Mask:
         """Which sets of a flow lie in the region."""
@@ -130,10 +125,9 @@ def target(loop: Loop, guarantee: Safety, patch: Patch, axes: Matrix = ()) -> Ta
 
 def kept(loop: Loop, guarantee: Safety) -> Condition:
     """What a flowpipe has to keep."""
-    keep = Every((loop.limits, guarantee.always))
     if guarantee.within_limits:
         return Some((Every((inside(loop.inputs), guarantee.always)), negate(inside(loop.states))))
-    return keep
+    return Every((loop.limits, guarantee.always))
 
 
 def landing(guarantee: Safety, frame: Frame, sets: Sets) -> tuple[Mask, Array, Array]:

@@ -28,7 +28,7 @@ from verifier.problem.conditions import violation
 from verifier.problem.digits import interval
 from verifier.problem.evaluate import evaluate
 from verifier.problem.graph import Array, variable, variables
-from verifier.problem.model import Loop, Range, names
+from verifier.problem.model import Loop, Range, box_of, names
 from verifier.problem.sensitivities import execution_errors
 from verifier.simulation.hitting import FIRST_PATIENCE
 
@@ -145,7 +145,7 @@ def _simulated_loop(domain: SearchDomain) -> Loop:
     if not loop.rounding_disturbs:
         return loop
     near = dict(zip(names(loop.states), zip(*domain.core_box, strict=True), strict=True))
-    box = near | {r.name: (r.low, r.high) for r in loop.parameters + loop.disturbances}
+    box = near | box_of(loop.parameters + loop.disturbances)
     sizes = np.nan_to_num(enclose(execution_errors([*loop.controller.values()]), box)[1]).tolist()
     errors = tuple(Range(f"#error of {name}", -size, size) for name, size in zip(loop.controller, sizes, strict=True))
     laws = {name: law + variable(w.name) for (name, law), w in zip(loop.ideal.controller.items(), errors, strict=True)}

@@ -27,7 +27,7 @@ from verifier.generators.search.answer import Cause, Search
 from verifier.generators.search.arrays import matrix, vector
 from verifier.generators.search.bisection import Stuck, prove
 from verifier.problem.graph import substitute
-from verifier.problem.model import Loop, Lyapunov, Stability, ends, names
+from verifier.problem.model import Loop, Lyapunov, Stability, ends
 from verifier.problem.rounding import is_quantised
 from verifier.runtime.budget import Budget, OutOfTime
 from verifier.simulation.sampling import scatter
@@ -192,7 +192,7 @@ class _Search:
         """The level below which rounding may undo the decrease, if it is above the bottom or the core needs it."""
         if boxed is boxed.ideal or is_quantised(boxed):
             return None
-        [after] = substitute([falling.function], dict(zip(names(boxed.states), boxed.dynamics(), strict=True)))
+        [after] = substitute([falling.function], boxed.moves())
         rest = {r.name: (x, x) for r, x in zip(boxed.states, self.dynamics.rest, strict=True)}
         level = float(enclose([after], rest)[1][0]) * (ROUNDING / (MARGIN * fit.decay)) ** 2
         return max(level, 2 * falling.low) if self._unexecuted or not level < falling.low else None

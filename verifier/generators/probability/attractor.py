@@ -59,7 +59,7 @@ def find_attractor(loop: Loop, guarantee: Stability, starts: Array, budget: Budg
     times = domain.rollouts(patch).times(states, patience=FIRST_PATIENCE)
     traps, longest = ((), 0) if is_quantised(loop) else _traps(domain, states[times == LOST])
     periods = LEAST_PATIENCE + PATIENCE_FACTOR * max(times.max(), longest)
-    duration = periods * (domain.tuning.span if loop.timing == "continuous" else loop.period or 1.0)
+    duration = periods * loop.duration(domain.tuning.span)
     return Ending(found, Attractor(decay_bound, core.P, core.pieces, patch, traps), duration)
 
 

@@ -30,7 +30,7 @@ SET_SHARE = 0.4
 
 def find_safe_set(loop: Loop, guarantee: Safety, starts: Array, budget: Budget) -> Ending:
     seen = survey(loop, guarantee, budget)
-    length = seen.tuning.span if loop.timing == "continuous" else loop.period or 1.0
+    length = loop.duration(seen.tuning.span)
     duration = PATIENCE * seen.periods * length
     if guarantee.invariant:
         return Ending(find_barrier(loop, replace(guarantee, start=None), budget), None, duration)

@@ -59,7 +59,7 @@ def find_samples(loop: Loop, guarantee: Guarantee, budget: Budget) -> Search:
 def _samples(loop: Loop, guarantee: Guarantee, ending: Ending, starts: Array, budget: Budget) -> Samples:
     budget.progress("choosing how to follow the samples")
     tuning, duration = _tuning(loop, guarantee, starts[:TRIAL], budget), ending.duration
-    length = tuning.span if loop.timing == "continuous" else loop.period or 1.0
+    length = loop.duration(tuning.span)
     periods = min(math.ceil(duration / length - 1e-9), 10**6) if duration else PATIENCE
     wanted, _ = task(loop, guarantee, ending.end)
     believed = "simulation" in guarantee.assume

@@ -35,7 +35,7 @@ from verifier.problem.conditions import fully_defined, negate, violation
 from verifier.problem.digits import figure, percent
 from verifier.problem.errors import BadInput
 from verifier.problem.graph import Array
-from verifier.problem.model import Loop, Reach, ends, names
+from verifier.problem.model import Loop, Reach, boxes_of, ends, names
 from verifier.runtime.budget import Budget
 from verifier.simulation.sampling import scatter
 
@@ -109,7 +109,7 @@ def _inhabitant(loop: Loop, guarantee: Reach, budget: Budget) -> tuple[Array, bo
     ranges = guarantee.start + loop.parameters
 
     def first(points: Array) -> Array | None:
-        box = {name: (column, column) for name, column in zip(names(ranges), points.T, strict=True)}
+        box = boxes_of(names(ranges), points, points)
         return next(iter(points[enclose([violation(fully_defined(guarantee.given))], box)[1][:, 0] <= 0]), None)
 
     points = scatter(*ends(ranges), 64, np.random.default_rng(0))
@@ -314,7 +314,7 @@ class _Splitter(TreeRefinement):
             reason = f"{limit} before the starts were first followed to the end: {done}"
             return Shortfall("tube", reason, advice, cause=cause)
         low, high, top, life = self.worst
-        time = life * (self.tuning.span if loop.timing == "continuous" else loop.period or 1)
+        time = life * loop.duration(self.tuning.span)
         fault = f"the enclosure is followed up to t = {figure(time, 'nearest')}"
         resumes = self.budget.over and self.budget.left > 0  # only its turn has ended
         if not resumes and (found := unmet(loop, self.flowpipe, low, high, self.budget)):

@@ -12,7 +12,8 @@ import numpy as np
 from verifier.bounds.flowpipes.flow import Flow, Period
 from verifier.bounds.taylor_models.kernel import Sets
 from verifier.checkers.given import meets
-from verifier.checkers.reach.flowpipes import Flowpipe, periods
+from verifier.checkers.propagation import horizon_periods
+from verifier.checkers.reach.flowpipes import Flowpipe
 from verifier.generators.search.answer import Cause
 from verifier.generators.search.shortfalls import named
 from verifier.generators.search.tree import Nodes
@@ -69,8 +70,8 @@ def unmet(loop: Loop, flowpipe: Flowpipe, low: Array, high: Array, budget: Budge
 
 def _first(loop: Loop, flowpipe: Flowpipe, sets: Sets, count: int) -> Unmet:
     """`sets` are those after `count` periods, from which the cell gets no further."""
-    guarantee, span = flowpipe.guarantee, periods(loop, flowpipe.guarantee, flowpipe.periods)[1]
-    length = float(span) if loop.timing == "continuous" else loop.period or 1.0
+    guarantee, span = flowpipe.guarantee, horizon_periods(loop, flowpipe.guarantee.horizon, flowpipe.periods)[1]
+    length = loop.duration(float(span))
     now, then = (figure(k * length, "nearest") for k in (count, count + 1))
     parts = named({"limits": loop.limits, "always": guarantee.always})
     if count == flowpipe.periods:

@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
+from verifier.bounds.sets.circle import with_turns
 from verifier.bounds.sets.partition import Method, Obligation, Partition, obligation
 from verifier.checkers.claims import Rejected, Vector, identity
 from verifier.checkers.propagation import Mask, Propagation
@@ -62,7 +63,7 @@ class _Falsifier:
 
     def __init__(self, loop: Loop, guarantee: Safety, state: Vector | None, budget: Budget) -> None:
         self.loop, self.guarantee, self.width = loop, guarantee, len(loop.states + loop.parameters)
-        self.low, self.high = ends(barrier.bounded(loop.states) + loop.parameters + loop.disturbances)
+        self.low, self.high = ends(with_turns(loop.states) + loop.parameters + loop.disturbances)
         self._excess = Evaluator([violation(barrier.given(guarantee))])
         self.budget, self._rng = budget, np.random.default_rng(0)
         self.rows = scatter(self.low, self.high, SAMPLES, self._rng)
@@ -227,7 +228,7 @@ def _shortfall(loop: Loop, failure: str, stuck: Stuck) -> Shortfall:
 
 def _inhabitant(loop: Loop, guarantee: Safety, budget: Budget) -> Vector | None:
     """A state in the set. Raises BadInput if there is certainly none."""
-    region, box = barrier.claim(loop, guarantee), barrier.bounded(loop.states)
+    region, box = barrier.claim(loop, guarantee), with_turns(loop.states)
     low, high = ends(box)
     states = scatter(low, high, ANCHORS, np.random.default_rng(0))
     if not (inside := region.contains(states)).any():

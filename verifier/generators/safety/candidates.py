@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from verifier.checkers.safety.barrier import CIRCLE
+from verifier.bounds.sets.circle import HALF_TURN
 from verifier.checkers.safety.safe_set import Frame
 from verifier.generators.safety.survey import Survey, window
 from verifier.generators.search.arrays import matrix
@@ -67,7 +67,7 @@ class _Grid:
             np.where(self.sides > 0, (coordinates - self.root[0]) / self.sides, 0.0),
             self.frame.loop.angles,
         )
-        places[:, angles] %= self._counts[list(angles)] * np.pi / CIRCLE
+        places[:, angles] %= self._counts[list(angles)] * np.pi / HALF_TURN
         within = ((places >= 0) & (places <= self._counts)).all(axis=1)
         whole = np.clip(np.nan_to_num(places), 0, self._counts - 1).astype(np.intp)
         return np.where(within, (whole << self._shifts).sum(axis=1), -1)
@@ -178,7 +178,7 @@ def guess(seen: Survey, paths: Array, wanted: Box | None, root: Box | None, fine
         middle, sizes = _around(frame, states, wanted)
         limits = (-np.inf, np.inf) if frame.axes else ends(seen.loop.states)
         root = np.clip(middle - ENLARGEMENT / 2 * sizes, *limits), np.clip(middle + ENLARGEMENT / 2 * sizes, *limits)
-    root[0][angles], root[1][angles] = -CIRCLE, CIRCLE
+    root[0][angles], root[1][angles] = -HALF_TURN, HALF_TURN
     states = np.vstack([states, rng.uniform(*wanted, (AGAIN, len(sizes)))]) if wanted else states
     coarsest = np.rint(np.log2(np.fmax((root[1] - root[0]) / sizes, 1))).astype(np.intp) + FIRST_HALVINGS + finer
     tried = []

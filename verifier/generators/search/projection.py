@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from verifier.checkers.claims import Vector
-from verifier.checkers.given import conjuncts, equations
-from verifier.problem.conditions import Condition, violation
+from verifier.checkers.given import equations
+from verifier.problem.conditions import Condition, conjuncts, violation
 from verifier.problem.evaluate import Evaluator
 from verifier.problem.graph import Array
 from verifier.problem.model import Range, ends, names

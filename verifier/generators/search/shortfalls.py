@@ -6,11 +6,10 @@ from dataclasses import fields, is_dataclass
 
 from verifier.bounds.supervision import Stopped
 from verifier.checkers.claims import Rejected
-from verifier.checkers.given import conjuncts
 from verifier.generators.search.answer import Cause, Shortfall
 from verifier.generators.search.bisection import Stuck
 from verifier.guarantee.verdict import Finding
-from verifier.problem.conditions import TRUE, Atom, Condition, Every, atoms
+from verifier.problem.conditions import TRUE, Atom, Condition, Every, atoms, conjuncts
 from verifier.problem.digits import digits_apart, figure
 from verifier.problem.graph import Array, Node, Op, walk
 from verifier.problem.model import Guarantee, Loop, Range

@@ -7,13 +7,12 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from verifier.problem.conditions import TRUE, Condition, Every, atoms, negate, violation
+from verifier.problem.conditions import TRUE, Condition, Every, atoms, conjuncts, negate, violation
 from verifier.problem.evaluate import Evaluator
 from verifier.problem.graph import Array, variables
 from verifier.problem.model import CLOCK, Guarantee, Loop, names
 from verifier.report.plots import charts
 from verifier.report.plots.charts import Area, Axis, Layer
-from verifier.report.volumes import parts
 
 TIME = "t"
 """The name of the time axis."""
@@ -39,7 +38,7 @@ def watched(guarantee: Guarantee | None) -> set[str]:
 
 def _about(condition: Condition, shown: set[str]) -> Every:
     """The parts that a plot of these variables can show."""
-    return Every(tuple(part for part in parts(condition) if {CLOCK} != reads(part) <= shown))
+    return Every(tuple(part for part in conjuncts(condition) if {CLOCK} != reads(part) <= shown))
 
 
 def edges(loop: Loop, guarantee: Guarantee | None, name: str, values: Array, end: float) -> list[float]:

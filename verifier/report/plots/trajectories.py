@@ -103,7 +103,7 @@ def witness(result: Record, name: str, budget: Budget) -> Iterator[Chart]:
     if not paths or not outcome.finding.refutation:
         return
     path, span = paths[0], paths[0].span / paths[0].division
-    length = span if loop.timing == "continuous" else loop.period or 1.0
+    length = loop.duration(span)
     shown = (path.periods + path.share) * length
     duration = min(1.25 * shown + length, trajectories.horizon(loop, guarantee) or np.inf)
     disturbances = (

@@ -105,7 +105,7 @@ def tube(result: Record, name: str, budget: Budget) -> Iterator[Chart]:
             remark = "The proof follows every choice of a loop that jumps, and is not drawn. The curves prove nothing."
             yield Chart("Simulated trajectories", remark, drawn)
     elif bounds := follow(loop, guarantee, certificate, budget.share(0.8)):
-        length = end / certificate.division if loop.timing == "continuous" else loop.period or 1.0
+        length = loop.duration(end / certificate.division)
         duration = min((bounds.periods.max() + 1) * length, end) if guarantee.eventually else end
         yield _chart(loop, guarantee, bounds, length, _simulated(loop, guarantee, 8, duration, budget))
 
@@ -138,7 +138,7 @@ def _chart(loop: Loop, guarantee: Reach, bounds: Bounds, length: float, runs: Ru
 
     shown = [state for state in quantities(loop, guarantee) if state in column]
     drawn = [plot(time, scale(state, LOW), *spans, low[:, column[state]], high[:, column[state]]) for state in shown]
-    reads = [requirements.reads(part) - {CLOCK} for part in parts(guarantee.always)]
+    reads = [requirements.reads(part) - {CLOCK} for part in conjuncts(guarantee.always)]
     if not all(len(read) == 1 and read <= column.keys() for read in reads):
         drawn.insert(0, _margin(time, spans, -high[:, 0], -low[:, 0]))
     if pair := plane(loop, guarantee):
