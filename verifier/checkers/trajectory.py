@@ -77,16 +77,12 @@ def shown_start(loop: Loop, path: Path) -> dict[str, object]:
 def _leaving(loop: Loop, guarantee: Safety, invariant: Condition, path: Path) -> Refutation:
     """A start in `from` that is outside the given set, or a path from the set that breaks the guarantee."""
     box, subject = np.array([path.start] * 2), identity(loop, guarantee)
-    within, anywhere = (
-        Every((invariant, inside(loop.states))),
-        tuple(Range(s.name, -np.inf, np.inf) for s in loop.states),
-    )
-    if meets(within, anywhere + loop.parameters, box):
+    within = Every((invariant, inside(loop.states)))
+    anywhere = tuple(Range(s.name, -np.inf, np.inf) for s in loop.states) + loop.parameters
+    if meets(within, anywhere, box):
         fault, shown = _fault(loop, guarantee, path, box)
         return Refutation(subject, f"From a state in the given set, {fault}.", ("invariance",), shown)
-    require(
-        meets(negate(within), anywhere + loop.parameters, start_box(loop, guarantee, path)), "it starts on the edge"
-    )
+    require(meets(negate(within), anywhere, start_box(loop, guarantee, path)), "it starts on the edge")
     return Refutation(subject, "One of the starts is outside the given set.", ("region",), shown_start(loop, path))
 
 

@@ -14,7 +14,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from verifier.bounds.sets.circle import TURN
 from verifier.bounds.supervision import Stopped, supervised
@@ -22,6 +21,7 @@ from verifier.checkers.claims import Region
 from verifier.checkers.local.core import RestPoint
 from verifier.checkers.mpc.tube import Design
 from verifier.checkers.pde.limits import relaxed
+from verifier.checkers.propagation import Mask
 from verifier.generators.search.answer import Cause, Shortfall
 from verifier.generators.search.cost import operations
 from verifier.guarantee import size
@@ -36,7 +36,6 @@ from verifier.simulation.sampling import around, in_regions, within_regions
 from verifier.simulation.step import choose_step
 from verifier.simulation.survival import longest_period, survivors
 
-Mask = NDArray[np.bool_]
 Succeeds = Callable[[Array], Mask]
 """For each row of states, whether that start succeeds."""
 SAMPLES, FEWEST_SAMPLES = 1024, 256
@@ -159,6 +158,12 @@ def _samples(loop: Loop) -> int:
     return int(np.clip(WEIGHTS / sum(operations(loop.dynamics())), FEWEST_SAMPLES, SAMPLES))
 
 
+def _substeps(loop: Loop) -> float:
+    """Of all trajectories together, that the WORK allows."""
+    weights, nodes = operations(loop.dynamics())
+    return WORK / (weights + NODE_WEIGHTS * (nodes + 10 * len(loop.states)))
+
+
 def _feasible(loop: Loop, guarantee: Any, finding: Finding, starts: Array) -> Mask:
     """Whether the solver finds a plan from each start, for the one design that the finding is about."""
     from verifier.generators.mpc.planner import feasible  # a check runs without it
@@ -172,9 +177,7 @@ def _safe(loop: Loop, guarantee: Any, finding: Finding, starts: Array) -> Mask:
     regions, width = finding.regions + finding.assumed_regions, len(loop.states)
     points = np.hstack([starts, np.tile(ends(loop.parameters)[0], (len(starts), 1))])
     step = choose_step(loop, points, longest_period(loop, points))
-    weights, nodes = operations(loop.dynamics())
-    periods = WORK / (weights + NODE_WEIGHTS * (nodes + 10 * width)) / (len(starts) << step.halvings)
-    periods = int(np.clip(periods, *SAFE_PERIODS))
+    periods = int(np.clip(_substeps(loop) / (len(starts) << step.halvings), *SAFE_PERIODS))
     return survivors(step, guarantee, starts, periods, lambda points: in_regions(regions, points[:, :width]))
 
 
@@ -195,21 +198,9 @@ def _converges(loop: Loop, guarantee: Any, finding: Finding, starts: Array) -> M
         return near | in_any(rests if loop.parameters and not loop.angles else [], states)
 
     typical = np.hstack([starts, np.tile(ends(loop.parameters)[0], (len(starts), 1))])
-    (low, high), (weights, nodes) = _outer(loop, regions), operations(loop.dynamics())
-    bounds = low - DIVERGED * (high - low), high + DIVERGED * (high - low)
-    keep, substeps = (
-        Every((loop.limits, relaxed(loop, guarantee).always)),
-        WORK / (weights + NODE_WEIGHTS * (nodes + 10 * width)),
-    )
-    return ~failures(
-        choose_step(loop, typical),
-        keep,
-        arrived,
-        starts,
-        np.mean(rests[0] if rests else boxes[0], axis=0),
-        bounds,
-        substeps,
-    )
+    (low, high), keep = _outer(loop, regions), Every((loop.limits, relaxed(loop, guarantee).always))
+    bounds, rest = (low - DIVERGED * (high - low), high + DIVERGED * (high - low)), np.mean((rests or boxes)[0], axis=0)
+    return ~failures(choose_step(loop, typical), keep, arrived, starts, rest, bounds, _substeps(loop))
 
 
 def drawn_within(loop: Loop, finding: Finding) -> str:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from msgspec import structs
 
 from verifier.bounds.flowpipes.flow import Flow
 from verifier.bounds.sets.cover import Cover
@@ -80,10 +81,7 @@ def check_into(target: Target, loop: Loop, guarantee: Stability, certificate: Ba
         team().done(progress)
 
     # Lemma 3: the decay constant is max(farthest distance, the target's) exp(rate * latest arrival).
-    decay_bound, latest = (
-        DecayBound(certificate.decay_bound.low, certificate.decay_bound.high, target.constant),
-        int(arrivals.max()),
-    )
+    decay_bound, latest = structs.replace(certificate.decay_bound, constant=target.constant), int(arrivals.max())
     constant = decay_bound.constant_from(extent, guarantee.rate, latest * bool(steps.any()), propagation.duration(loop))
 
     subject, premises = identity(loop, guarantee), (decay_bound.premise(loop, guarantee), target.premise)

@@ -122,10 +122,8 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Funnel) -> tuple[Theore
         require(len(found) <= MOST_CUTS, f"it needs more than {MOST_CUTS} cuts")
         return np.ones(1, bool)
 
-    starts, failure = (
-        start(flow, certificate.centre, certificate.axes),
-        "it is not shown to keep the limits and conditions",
-    )
+    starts = start(flow, certificate.centre, certificate.axes)
+    failure = "it is not shown to keep the limits and conditions"
     [(_, last)], extent = propagate(flow, starts, certificate.steps, within=cut, failure=failure)
     level = float(flow.at_instant([ellipsoid(loop, decay_bound, certificate.form)])(last)[0, 0])
     require(level <= 0, "it is not shown to arrive in the core")

@@ -83,10 +83,8 @@ class SlopeTask(Task):
             return np.array([feedback.layerwise(self.chain, steepest) for steepest in np.maximum(-least, greatest)])
         if self.certificate.multipliers:
             return feedback.gains(self.chain, least, greatest, self.certificate.multipliers.scales)
-        bounds, efforts = (
-            np.empty(len(least)),
-            scaling.efforts((least != greatest).sum(axis=1), self.certificate.effort),
-        )
+        bounds = np.empty(len(least))
+        efforts = scaling.efforts((least != greatest).sum(axis=1), self.certificate.effort)
         for effort in set(efforts):
             cells, proposer = efforts == effort, partial(scaling.propose, effort=effort)
             bounds[cells] = feedback.gains(self.chain, least[cells], greatest[cells], proposer)

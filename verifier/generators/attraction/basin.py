@@ -61,17 +61,16 @@ class _Target:
         self.root = (np.minimum(low, wanted[0]), np.maximum(high, wanted[1])) if wanted else (low, high)
         self.depth = self._depth(domain)
 
-    def _flowpipes(self, domain: SearchDomain, root: Box, depth: int) -> Flowpipes:
+    def _flowpipes(self, domain: SearchDomain, root: Box, depth: int, typical: Array | None = None) -> Flowpipes:
         propagation, sizes = domain.propagation(depth), np.maximum(self.root[1] - self.root[0], 1e-300)
         invariant = self.invariant
         toward = domain.toward(propagation, self.decay_bound, invariant)
         spread = float((np.subtract(invariant.high, invariant.low) / sizes).sum()) / 2 if invariant else 0.0
-        return Flowpipes(Tree(*root, domain.loop.angles), propagation, toward, sizes, domain.budget, spread)
+        return Flowpipes(Tree(*root, domain.loop.angles), propagation, toward, sizes, domain.budget, spread, typical)
 
     def cells(self, domain: SearchDomain, root: Box, typical: Array | None = None) -> tuple[Flowpipes, SampledStarts]:
         """What a `Growth` in this box works on."""
-        flowpipes = self._flowpipes(domain, root, self.depth)
-        flowpipes.typical = typical
+        flowpipes = self._flowpipes(domain, root, self.depth, typical)
         return flowpipes, SampledStarts(flowpipes.tree, self.rollouts, self.points, self.times)
 
     def calibrated(self, domain: SearchDomain, root: Box) -> tuple[SearchDomain, Array | None]:
@@ -97,16 +96,15 @@ class _Target:
                 break
         return DEPTHS[int(np.argmax(np.array(arrived) > max(arrived) - NEARLY_BEST))]
 
+    def _uniform(self, count: int) -> Array:
+        return self.rollouts.rng.uniform(*self.root, (count, len(self.root[0])))
+
     def within_share(self) -> float:
         """Of the root, that of the target."""
-        return float(
-            self.rollouts.arrived(self.rollouts.rng.uniform(*self.root, (FINE_SAMPLES, len(self.root[0])))).mean()
-        )
+        return float(self.rollouts.arrived(self._uniform(FINE_SAMPLES)).mean())
 
     def arriving_share(self) -> float:
-        return float(
-            (self.rollouts.times(self.rollouts.rng.uniform(*self.root, (ROUGH_SAMPLES, len(self.root[0])))) >= 0).mean()
-        )
+        return float((self.rollouts.times(self._uniform(ROUGH_SAMPLES)) >= 0).mean())
 
     def answer(self, growth: Growth, shortfalls: tuple[Shortfall, ...] = ()) -> Search:
         patch, cells = growth.tree.patch()
@@ -123,7 +121,7 @@ def largest_basin(domain: SearchDomain, decay_bound: DecayBound, invariant_set: 
     whole, periods = np.prod(target.root[1] - target.root[0]), target.times.max()
     plain = not (invariant_set or target.pieces)
 
-    def cells(other: float) -> tuple[Search, float]:
+    def cells(other: float = 0.0) -> tuple[Search, float]:
         cheap = replace(domain, tuning=replace(domain.tuning, kept_per_state=2, wide_cells=True))
         own, typical = target.calibrated(cheap if plain and periods < WELL_DAMPED else domain, target.root)
         flowpipes, starts = target.cells(own, target.root, typical)
@@ -134,18 +132,16 @@ def largest_basin(domain: SearchDomain, decay_bound: DecayBound, invariant_set: 
         growth.run()
         return target.answer(growth), whole * growth.tree.proved()
 
-    def funnel(other: float) -> tuple[Search, float]:
+    def funnel() -> tuple[Search, float]:
         return find_funnel(domain, decay_bound, target.root, int(periods))
 
     if not plain or loop.angles or not funnels:
         return cells(whole * target.within_share() if domain.level_set else 0.0)[0]
-    enough = whole * target.arriving_share() / 2
-    first, second = (cells, funnel) if len(loop.states) <= FEW_STATES else (funnel, cells)
-    found, volume = first(0.0)
+    enough, few = whole * target.arriving_share() / 2, len(loop.states) <= FEW_STATES
+    found, volume = cells() if few else funnel()
     if volume > enough or domain.budget.left < 0:
         return found
-    more = second(volume)[0]
-    return Search(found.certificates + more.certificates, notes={**found.notes, **more.notes})
+    return found + (funnel() if few else cells(volume))[0]
 
 
 def basin_over(domain: SearchDomain, decay_bound: DecayBound, invariant_set: Patch | None, wanted: Box) -> Search:

@@ -17,9 +17,10 @@ from verifier.checkers.levels import LevelSet
 from verifier.checkers.local.core import Core
 from verifier.checkers.propagation import Mask, Patch, Propagation, ReachSets, SetTest, Watch
 from verifier.checkers.targets import DecayBound, core_target
-from verifier.generators.search.methods import has_guards, jumps
+from verifier.generators.search.methods import FORKS, has_guards, jumps
 from verifier.generators.search.schemes import Tuning, tune
 from verifier.generators.search.symbols import cheapest_sharing
+from verifier.generators.search.tree import uniform_splits
 from verifier.problem.conditions import Condition, Every
 from verifier.problem.graph import Array
 from verifier.problem.model import Loop, Stability, ends
@@ -31,8 +32,6 @@ FAR = 100.0
 """Where a state has no limit, the region is sought this many times as far out as the core reaches."""
 DEEPEST = 8
 """Halvings of the unknown parameters. Each doubles the cost of a cell."""
-FORKS = 4
-"""Undecided jumps that a cell follows each way. Each may double its cost."""
 CORE_LEVEL = 0.8
 """A simulated start has arrived below this level of the core, which leaves a margin for its cell's width."""
 POINTS = 512
@@ -72,6 +71,11 @@ class SearchDomain:
     @cached_property
     def core_box(self) -> tuple[Array, Array]:
         return _box(self.core)
+
+    @property
+    def decay_bound(self) -> DecayBound:
+        """From the core."""
+        return DecayBound(self.core.low, self.core.high, self.core.constant)
 
     @property
     def keep(self) -> Condition:
@@ -135,7 +139,7 @@ class SearchDomain:
             for i, x in zip(np.flatnonzero(low < high), row, strict=True)
         ]
         depth = max(min(depth + max([0, *halvings]), DEEPEST), max([0, *halvings]))
-        parts = b"".join(bytes([1 + level % count]) * 2**level for level in range(depth)) + bytes(2**depth)
+        parts = uniform_splits(depth, count)
         return Propagation(
             self.tuning.scheme(len(self.loop.states) + count), self.tuning.span, parts, FORKS * jumps(self.loop)
         )

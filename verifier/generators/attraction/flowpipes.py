@@ -31,7 +31,7 @@ LONGEST_WAIT = 6
 MOST_NOISE = 0.25
 """A set whose noise symbols span this share of the states' range will not shrink again, so it is split."""
 LARGE, FITTING = 4, 0.375
-"""A cell of so many typical ones need not shrink if it fits in the region: its noise may be that share of `side`."""
+"""A cell of so many typical ones need not shrink if it fits in the region: its noise may be that share of its side."""
 WIDTH_WEIGHT, SHAPE_WEIGHT = 0.03, 0.5
 """Of an axis' width against its effect, in choosing a split: so that no cell grows needle-thin, and so that it stays
 near a typical shape, if one is known.
@@ -56,7 +56,6 @@ class Flowpipes:
     """The tree's `value` is a cell's arrival, and its `label` the cell's steps. `sizes` is about how far the states
     range. `work` is in rough seconds of one core, from a count of operations, so that no result depends on the machine.
     `extent` holds the flowpipe of every proved cell. `typical` may have the widths of a cell that just arrives.
-    `side` is that of a cube with the region's volume, as a share of the root's.
 
     The `notes`, by node, and for nodes yet to come:
     time: the mean simulated time, if all its starts arrive;
@@ -73,13 +72,13 @@ class Flowpipes:
         sizes: Array,
         budget: Budget,
         disturbed: float = 0,
+        typical: Array | None = None,
     ) -> None:
         """`disturbed` is the `noise` that the disturbances themselves may cause."""
         self.tree, self.propagation, self.sizes, self.budget = tree, propagation, sizes, budget
         (self.flow, self.in_target), self.most_noise = toward, MOST_NOISE + disturbed
         self.work, self.effort, self.extent = 0.0, effort(self.flow), nowhere(self.flow.loop)
-        self.typical: Array | None = None
-        self._seconds = self._periods = self.side = 0.0
+        self.typical, self._seconds, self._periods = typical, 0.0, 0.0
         vectors = [(name, kind, len(sizes)) for name, kind in (("low", "f8"), ("high", "f8"), ("sensitivity", "f4"))]
         self.notes = np.zeros(1, [("time", "f8"), ("waited", "i4"), ("survived", "i4"), *vectors])
 
@@ -132,21 +131,24 @@ class Flowpipes:
             going = _worth_waiting(self._hitting_times(), self.notes[nodes]) & (waited[nodes] < LONGEST_WAIT)
             waited[nodes] = np.where(going, waited[nodes] + 1, 0)
 
-    def follow(self, nodes: Any, times: Array) -> None:
-        """Moves the cells until each lands, waits or is lost. `times` has the slowest simulated start of each."""
+    def follow(self, nodes: Any, times: Array, side: float = 0.0) -> None:
+        """Moves the cells until each lands, waits or is lost. `times` has the slowest simulated start of each.
+
+        `side` is as in `Growth`.
+        """
         order = np.argsort(times, kind="stable")
         size = max(self.flow.batch(self.propagation.forks) // self.propagation.parts.count(0), 1)
         size = min(size, max(int(BATCH_WORK / self.effort), LEAST_BATCH))
         for some in np.array_split(order, -(-len(nodes) // (size * BATCHES))) if len(nodes) else ():
-            self._follow_or_recall(nodes[some], _patience(times[some]), size)
+            self._follow_or_recall(nodes[some], _patience(times[some]), size, side)
 
-    def _follow_or_recall(self, nodes: Any, patience: Array, size: int) -> None:
+    def _follow_or_recall(self, nodes: Any, patience: Array, size: int, side: float) -> None:
         """A checkpoint, which holds all that the batches change. The work so far stands for the history."""
         tree, notes = self.tree, self.notes
 
         def step() -> tuple[Any, ...]:
             parts = np.array_split(np.arange(len(nodes)), -(-len(nodes) // size))[::-1]  # the longest first
-            batches = (_Batch(self, nodes[part], patience[part]) for part in parts)
+            batches = (_Batch(self, nodes[part], patience[part], side) for part in parts)
             start = time.monotonic()
             with self.budget.enforced():
                 for batch in spread(_followed, (tree.cover(), self._hitting_times()), batches, bool(team().remote)):
@@ -186,12 +188,12 @@ class Flowpipes:
 class _Batch:
     """Cells that are followed together, with their own rows of the tree's arrays, so that batches share nothing."""
 
-    def __init__(self, flowpipes: Flowpipes, nodes: Any, patience: Array) -> None:
+    def __init__(self, flowpipes: Flowpipes, nodes: Any, patience: Array, side: float) -> None:
         tree, self.flowpipes, self.nodes, self.patience = flowpipes.tree, flowpipes, nodes, patience
         self.low, self.high, self.notes = tree.low[nodes], tree.high[nodes], flowpipes.notes[nodes]
         self.value, self.label = tree.value[nodes], tree.label[nodes]
         large = (flowpipes.oversize(nodes) > LARGE) & (flowpipes.typical is not None)
-        self.most_noise = np.maximum(flowpipes.most_noise, large * FITTING * flowpipes.side * len(flowpipes.sizes))
+        self.most_noise = np.maximum(flowpipes.most_noise, large * FITTING * side * len(flowpipes.sizes))
         self.work, self.periods, self.extent = 0.0, 0, nowhere(flowpipes.flow.loop)
 
     def follow(self, proved: Cover, times: Cover) -> None:

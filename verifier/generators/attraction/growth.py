@@ -10,10 +10,12 @@ import time
 import numpy as np
 
 from verifier.bounds.flowpipes.flow import BATCH
+from verifier.checkers.propagation import Mask
 from verifier.generators.attraction.flowpipes import Flowpipes
 from verifier.generators.attraction.sampled_starts import SampledStarts
+from verifier.generators.search.cost import SIMULATED
 from verifier.generators.search.driver import TreeRefinement
-from verifier.generators.search.tree import Box, Mask, Nodes
+from verifier.generators.search.tree import Box, Nodes
 from verifier.problem.digits import percent
 from verifier.problem.graph import Array
 from verifier.runtime.budget import OutOfTime
@@ -41,8 +43,8 @@ FINEST_INNER = 2.0**-9
 """Smaller cells near the target, as shares of the root, are not preferred to others."""
 PERIODS_PER_SPLIT = 6
 """A split direction is reused, without a new flowpipe, once for each so many periods that the cell survived."""
-SIMULATED, PER_START = 25, 1e-6
-"""So many simulated periods cost as much as one of a flowpipe; keeping a start for a round costs these seconds."""
+PER_START = 1e-6
+"""The seconds that keeping a simulated start for a round costs."""
 OVERSIZE = 16.0
 """A cell with more than this many times the volume of a typical one is at first split without a flowpipe."""
 EARLY = 10
@@ -60,6 +62,11 @@ class Growth(TreeRefinement):
         super().__init__(flowpipes.tree, flowpipes.budget)
         self.flowpipes, self.starts, self.gains = flowpipes, starts, np.zeros(1)
         self._fresh, self.straddling, self.ceiling = self.open, self.open[:0], OVERSIZE
+
+    @property
+    def side(self) -> float:
+        """Of a cube with the region's volume, as a share of the root's. It is zero where the region has no say."""
+        return 0.0
 
     @property
     def _waiting(self) -> Mask:
@@ -88,7 +95,7 @@ class Growth(TreeRefinement):
             gains = np.where((gains > 0) & (self.flowpipes.times[self.open] < np.inf), gains.max(), gains)
         gains = np.where(idle, 0, gains)
         count = max(int((gains > gains.max(initial=0) / 3).sum()), FEWEST, len(gains) // 3)
-        return _least(-gains, min(count, most)) & (gains > 0)
+        return least_of(-gains, min(count, most)) & (gains > 0)
 
     def evaluate(self, cells: Nodes) -> Nodes:
         flowpipes, notes = self.flowpipes, self.flowpipes.notes
@@ -97,7 +104,7 @@ class Growth(TreeRefinement):
         if (~doomed).sum() < min(FEWEST, 2 * doomed.sum()):  # too few to propagate: they stay for the next round
             cells, doomed = cells[doomed], doomed[doomed]
         notes["survived"][cells[doomed]] -= PERIODS_PER_SPLIT
-        flowpipes.follow(cells[~doomed], self.starts.slowest(cells[~doomed]))
+        flowpipes.follow(cells[~doomed], self.starts.slowest(cells[~doomed]), self.side)
         flowpipes.cascade(self.open[self._waiting])
         if flowpipes.typical is not None:  # larger cells arrive once there is more to land in
             largest = flowpipes.oversize(cells[self.tree.value[cells] < np.inf]).max(initial=0)
@@ -110,7 +117,8 @@ class Growth(TreeRefinement):
         self.open = np.append(self.open[kept], self._fresh)
 
 
-def _least(keys: Array, count: int) -> Mask:
+def least_of(keys: Array, count: int) -> Mask:
+    """Which are the `count` smallest."""
     chosen = np.zeros(len(keys), bool)
     chosen[np.argsort(keys, kind="stable")[:count]] = True
     return chosen
@@ -126,6 +134,10 @@ class Largest(Growth):
         super().__init__(flowpipes, starts)
         self.proved, self.other, self.history, self.began = 0.0, other, [(0.0, 0.0)], time.monotonic()
 
+    @property
+    def side(self) -> float:
+        return float(self.proved ** (1 / len(self.flowpipes.sizes)))
+
     def status(self) -> str:
         done = percent(self.proved / (self.proved + self.gains.sum() + 1e-300), "down", 2)
         return f"growing the region: {done} of the simulated basin"
@@ -138,7 +150,6 @@ class Largest(Growth):
         self.proved = proved = self.tree.proved()
         left, work = self.gains.sum(), self.flowpipes.work
         self.history.append((work, proved))
-        self.flowpipes.side = proved ** (1 / len(self.flowpipes.sizes))
         earlier = next(share for then, share in reversed(self.history) if then <= work / 2)
         full = len(self.tree.axis) * (NODE_BYTES + STATE_BYTES * len(self.flowpipes.sizes)) > MOST_BYTES
         return bool(left <= LEAST_LEFT * proved or full or self._slow(proved - earlier, left, work))
@@ -165,7 +176,7 @@ class Largest(Growth):
         if self.proved < self.gains.sum() / EARLY and self.flowpipes.work < LEAST_WORK / 2:
             ready = ~self._waiting & (self.tree.shares(self.open).max(axis=1) > FINEST_INNER)
             if ready.any():
-                return self.open[ready & _least(np.where(ready, self.starts.slowest(self.open), np.inf), FEWEST)]
+                return self.open[ready & least_of(np.where(ready, self.starts.slowest(self.open), np.inf), FEWEST)]
         return self.open[self._best(self.gains, max(BATCH, len(self.tree.axis) // ROUND))]
 
 

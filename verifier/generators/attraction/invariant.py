@@ -19,7 +19,14 @@ from verifier.checkers.propagation import Extent, Patch, Propagation
 from verifier.checkers.targets import DecayBound
 from verifier.generators.attraction.basin import undisturbed_basin
 from verifier.generators.attraction.domain import LEAST_SIZE, SearchDomain
-from verifier.generators.attraction.polytopes import Unfit, fitted_patch, minimal_set, requirements, tightened
+from verifier.generators.attraction.polytopes import (
+    Unfit,
+    disturbed_propagation,
+    fitted_patch,
+    minimal_set,
+    requirements,
+    tightened,
+)
 from verifier.generators.attraction.recurrence import patches, return_time
 from verifier.generators.search.answer import Cause, Search, Shortfall
 from verifier.generators.search.arrays import vector
@@ -88,7 +95,7 @@ def _around_samples(
         shapes.append((least[None] - sizes / 4, most[None] + sizes / 4))
         shapes.sort(key=lambda shape: not ((shape[0].min(axis=0) < least) & (most < shape[1].max(axis=0))).all())
     for attempt in (domain, domain.finer()):
-        propagation, tries = attempt.propagation(2 * bool(loop.parameters)), TRIES
+        propagation, tries = disturbed_propagation(attempt), TRIES
         flow = propagation.flow(including_zero(loop), domain.keep)
         for patch in (patch for shape in shapes for patch in patches(*shape)):
             if not tries or not (steps := return_time(flow, propagation, patch, longest, domain.budget, settle=True)):

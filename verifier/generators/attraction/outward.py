@@ -12,7 +12,7 @@ import numpy as np
 
 from verifier.bounds.sets.circle import toward
 from verifier.generators.attraction.flowpipes import Flowpipes
-from verifier.generators.attraction.growth import FEWEST, OVERSIZE, ROUND, Largest
+from verifier.generators.attraction.growth import FEWEST, OVERSIZE, ROUND, Largest, least_of
 from verifier.generators.attraction.sampled_starts import SampledStarts
 from verifier.generators.search.tree import Nodes
 from verifier.problem.graph import Array
@@ -69,5 +69,4 @@ class Outward(Largest):
         distance += np.linalg.norm(self.typical * lengths)
         worth = promise**2 * np.minimum(oversize, 1) ** np.where(promise < 1, 1, HOLE_POWER) / distance**DISTANCE_POWER
         worth[self._waiting] = 0
-        best = np.argsort(-worth, kind="stable")[: max(FEWEST, len(tree.axis) // ROUND)]
-        return self.open[np.sort(best[worth[best] > 0])]
+        return self.open[least_of(-worth, max(FEWEST, len(tree.axis) // ROUND)) & (worth > 0)]

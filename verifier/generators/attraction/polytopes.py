@@ -79,19 +79,22 @@ def tightened(domain: SearchDomain) -> list[SearchDomain]:
     return [domain, *(replace(domain, tuning=move) for move in moves if move.halvings <= 12)]
 
 
-def _propagation(domain: SearchDomain) -> Propagation:
+def disturbed_propagation(domain: SearchDomain) -> Propagation:
+    """For an invariant set."""
     return domain.propagation(2 * bool(domain.loop.parameters))
 
 
 def _reach(domain: SearchDomain, flow: Flow, low: Array, high: Array) -> ReachSets:
-    return reach_sets(_propagation(domain), flow, low, high, spending(domain.budget))
+    return reach_sets(disturbed_propagation(domain), flow, low, high, spending(domain.budget))
 
 
 def _unfit(domain: SearchDomain, sets: Sets, what: str) -> Unfit:
     """Names a condition that these sets are not shown to keep for one more period."""
     for name, condition in requirements(domain).items():
         domain.budget.spend()
-        if (_propagation(domain).flow(including_zero(domain.loop), condition).advance(sets).high[:, 0] > 0).any():
+        if (
+            disturbed_propagation(domain).flow(including_zero(domain.loop), condition).advance(sets).high[:, 0] > 0
+        ).any():
             return Unfit(f"{what} is not shown to keep {name}", name)
     return Unfit(f"the enclosure of {what} is lost")
 
@@ -108,7 +111,9 @@ class Minimal(NamedTuple):
 def minimal_set(domain: SearchDomain, longest: int) -> Minimal:
     """Raises Unfit."""
     width, what = len(domain.rest), "the set that the disturbances reach from the rest point"
-    flow = _propagation(domain).flow(including_zero(domain.loop), Every((domain.keep, domain.guarantee.settles)))
+    flow = disturbed_propagation(domain).flow(
+        including_zero(domain.loop), Every((domain.keep, domain.guarantee.settles))
+    )
     reach, sizes = _reach(domain, flow, domain.rest[None], domain.rest[None]), list[Array]()
     for count in range(longest):
         before, (_, (sets, _, _)) = reach.sets, reach.advance()
@@ -173,14 +178,9 @@ class _Fitter(TreeRefinement):
     """With one scheme and up to `most` cells. A cell's `label` is its periods to the core without disturbances."""
 
     def __init__(self, domain: SearchDomain, decay_bound: DecayBound, longest: int, most: int) -> None:
-        self.domain, self.decay_bound, self.longest, self.most, self.width = (
-            domain,
-            decay_bound,
-            longest,
-            most,
-            len(domain.rest),
-        )
-        self.loop, self.propagation = including_zero(domain.loop), _propagation(domain)
+        self.domain, self.decay_bound, self.longest, self.most = domain, decay_bound, longest, most
+        self.width = len(domain.rest)
+        self.loop, self.propagation = including_zero(domain.loop), disturbed_propagation(domain)
         self.flow = self.propagation.flow(self.loop, domain.keep)
         self.undisturbed, self.in_core = domain.toward(self.propagation, decay_bound)
         minimal, low, high, self.steps = minimal_set(domain, 4 * longest)

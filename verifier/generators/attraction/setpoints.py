@@ -75,6 +75,13 @@ def promised(loop: Loop, guarantee: Stability, certificate: Certificate) -> list
     return [theorem.claim for theorem in theorems]
 
 
+def promised_core(loop: Loop, guarantee: Stability, found: Search) -> tuple[Core | None, bool]:
+    """The core that was `found`, if any, and whether it holds `from`."""
+    claims = [claim for certificate in found.certificates for claim in promised(loop, guarantee, certificate)]
+    core = next((claim for claim in claims if isinstance(claim, Core)), None)
+    return core, any(isinstance(claim, CoversStarts) for claim in claims)
+
+
 class _Family(TreeRefinement):
     """Depth first, so that a part with no core ends the search early. A cell's `label` is its depth."""
 
@@ -118,12 +125,11 @@ class _Family(TreeRefinement):
         splits, cells = self.tree.written()
         certificate = Setpoints(splits, tuple(self.parts[cell] for cell in cells))
         notes = {**self.found.notes, "parameters": f"{len(cells)} part{'s' * (len(cells) > 1)}"}
-        if self.guarantee.method == "lmi" and self.guarantee.start:
-            claims = promised(self.loop, self.guarantee, certificate)
-            if not any(isinstance(claim, CoversStarts) for claim in claims):
-                reason = "the ellipsoids do not hold the box `from` for every value of the parameters"
-                advice = 'remove `method = "lmi"`, so that the region grows beyond them, or shrink `from`'
-                return Search((certificate,), (Shortfall("region", reason, advice, cause=Cause.TOO_SMALL),), notes)
+        ungrown = self.guarantee.method == "lmi" and self.guarantee.start
+        if ungrown and not promised_core(self.loop, self.guarantee, Search((certificate,)))[1]:
+            reason = "the ellipsoids do not hold the box `from` for every value of the parameters"
+            advice = 'remove `method = "lmi"`, so that the region grows beyond them, or shrink `from`'
+            return Search((certificate,), (Shortfall("region", reason, advice, cause=Cause.TOO_SMALL),), notes)
         return Search((certificate,), notes=notes)
 
     def _slopes(self, low: Array, high: Array) -> Matrix:

@@ -9,13 +9,13 @@ from functools import partial
 import numpy as np
 
 from verifier.checkers.attraction.invariant import Invariant
-from verifier.checkers.local.core import Core, CoversStarts
+from verifier.checkers.local.core import Core
 from verifier.checkers.targets import DecayBound
 from verifier.generators.attraction.basin import basin_over, largest_basin
 from verifier.generators.attraction.counterexamples import find_counterexample
 from verifier.generators.attraction.domain import SearchDomain, search_domain
 from verifier.generators.attraction.invariant import as_tight_as, find_invariant
-from verifier.generators.attraction.setpoints import find_cores, promised
+from verifier.generators.attraction.setpoints import find_cores, promised_core
 from verifier.generators.lyapunov.suitability import sublevel_first
 from verifier.generators.search.answer import Cause, Search
 from verifier.generators.search.falsifier import Falsifier
@@ -46,9 +46,8 @@ def find_stability(loop: Loop, guarantee: Stability, budget: Budget) -> Search:
 
 def find_region(loop: Loop, guarantee: Stability, found: Search, budget: Budget, funnels: bool = True) -> Search:
     """What was `found` around the rest point, and what grows from it. Without `funnels`, only cells are tried."""
-    claims = [claim for certificate in found.certificates for claim in promised(loop, guarantee, certificate)]
-    core = next((claim for claim in claims if isinstance(claim, Core)), None)
-    if guarantee.method == "lmi" or any(isinstance(claim, CoversStarts) for claim in claims):
+    core, covered = promised_core(loop, guarantee, found)
+    if guarantee.method == "lmi" or covered:
         return found
     if any(each.cause is Cause.ROUNDING for each in found.shortfalls):
         return _despite_rounding(loop, guarantee, found, core, budget) if core and funnels else found
@@ -63,8 +62,7 @@ def find_region(loop: Loop, guarantee: Stability, found: Search, budget: Budget,
     except OutOfTime:
         names = ["invariant_set"] * bool(loop.disturbances) + ["region"] * bool(guarantee.start)
         more = Search(shortfalls=tuple(ran_out(name, Cause.TIME, "before any of it was proved") for name in names))
-    notes = {**found.notes, **more.notes}
-    return Search(found.certificates + more.certificates, found.shortfalls + more.shortfalls, notes)
+    return found + more
 
 
 @np.errstate(all="ignore")
@@ -75,7 +73,7 @@ def _despite_rounding(loop: Loop, guarantee: Stability, found: Search, core: Cor
         fitted = sublevel_first(loop, guarantee, core, outer, budget, unexecuted=True)
         if fitted and (fitted.certificate.starts or not guarantee.start):
             others = tuple(each for each in found.shortfalls if each.cause is not Cause.ROUNDING)
-            return Search((*found.certificates, fitted.certificate), others, {**found.notes, **fitted.answer.notes})
+            return replace(found, shortfalls=others) + fitted.answer
     return found
 
 
@@ -89,7 +87,7 @@ def _outwards(domain: SearchDomain, funnels: bool) -> Search:
     start = ends(guarantee.start) if guarantee.start else None
     if start and (witness := find_counterexample(domain, start)):
         return Search((witness,))
-    decay_bound, invariant_set, inner = DecayBound(core.low, core.high, core.constant), None, Search()
+    decay_bound, invariant_set, inner = domain.decay_bound, None, Search()
     if funnels and (fitted := sublevel_first(loop, guarantee, core, domain.outer, domain.budget)):
         if fitted.certificate.starts or (not start and len(loop.states) > TILED_STATES):
             return fitted.answer
@@ -122,4 +120,4 @@ def _beyond(fitted: Search, domain: SearchDomain, decay_bound: DecayBound) -> Se
         )
     except OutOfTime:
         more = Search(shortfalls=(ran_out("region", Cause.TIME, "before all of it was proved"),) * bool(start))
-    return Search(fitted.certificates + more.certificates, more.shortfalls, {**fitted.notes, **more.notes})
+    return fitted + more

@@ -15,14 +15,14 @@ from verifier.checkers.lyapunov import decrease
 from verifier.checkers.witness import Point, Witness
 from verifier.generators.lyapunov.partitions import cells, prove_decrease
 from verifier.generators.search.answer import Cause, Search, Shortfall
-from verifier.generators.search.bisection import Stuck, prove
+from verifier.generators.search.bisection import Stuck
+from verifier.generators.search.inhabitants import inhabitant
 from verifier.generators.search.points import PointSearch
-from verifier.generators.search.shortfalls import LIMITS, place, shortfall, time_advice
+from verifier.generators.search.shortfalls import LIMITS, at_a_limit, place, shortfall
 from verifier.problem.conditions import below, defined, negate, violation
-from verifier.problem.digits import ALL_DIGITS, figure, percent
-from verifier.problem.errors import BadInput
+from verifier.problem.digits import ALL_DIGITS, figure
 from verifier.problem.graph import Array
-from verifier.problem.model import Loop, Lyapunov, ends
+from verifier.problem.model import Loop, Lyapunov
 from verifier.problem.ties import untied
 from verifier.runtime.budget import Budget
 from verifier.simulation.sampling import admissible, climb, scatter
@@ -79,12 +79,7 @@ def _shortfall(loop: Loop, guarantee: Lyapunov, stuck: Stuck) -> Shortfall:
         advice += " or the rate" * (guarantee.rate > 0) + ", or raise the bottom level"
     found = shortfall("decrease", "the Lyapunov condition", box, stuck, advice)
     if found.cause in LIMITS:
-        reason = (
-            f"{LIMITS[found.cause]} with about {percent(stuck.done, 'down', 2)} of the search done; "
-            f"near {place(box, stuck.point)}, it is not yet excluded that {failure}"
-        )
-        advice = time_advice(stuck.done, advice) if found.cause is Cause.TIME else advice
-        return replace(found, reason=reason, advice=advice)
+        return at_a_limit(found, box, stuck, failure, advice)
     if not tops[worst] <= 0 and np.isnan(enclose(untied([violation(need)], ()), at)[1]).any():
         reason = (
             f"at {place(box, stuck.point)}, an `argmax` is tied, and may go either way at each instant; "
@@ -97,17 +92,9 @@ def _shortfall(loop: Loop, guarantee: Lyapunov, stuck: Stuck) -> Shortfall:
 
 
 def _inhabitant(loop: Loop, guarantee: Lyapunov, budget: Budget) -> Vector | None:
-    """A state at or below the top level. Raises BadInput if there is certainly none."""
-    region, (low, high) = decrease.claim(loop, guarantee), ends(loop.states)
-    states = scatter(low, high, 8, np.random.default_rng(0))
-    if not (inside := region.contains(states)).any():
-        found = prove(below(guarantee.high, guarantee.function), loop.states + loop.parameters, budget.share(0.5))
-        if not isinstance(found, Stuck):
-            top = figure(guarantee.high, "down", ALL_DIGITS)
-            raise BadInput(
-                f"levels: no state within the limits has a value of at most {top}, so the claim is empty; "
-                "raise the top level, or correct the function"
-            )
-        states = found.point[None, : len(low)]
-        inside = region.contains(states)
-    return tuple(states[inside][0].tolist()) if inside.any() else None
+    empty = (
+        f"levels: no state within the limits has a value of at most {figure(guarantee.high, 'down', ALL_DIGITS)}, "
+        "so the claim is empty; raise the top level, or correct the function"
+    )
+    outside = below(guarantee.high, guarantee.function)
+    return inhabitant(decrease.claim(loop, guarantee), outside, loop.states, loop.parameters, budget, empty)

@@ -15,9 +15,10 @@ from verifier.bounds.sets.partition import Method
 from verifier.checkers.mpc.convexity import Convexity
 from verifier.checkers.mpc.coverage import error_tape
 from verifier.checkers.mpc.regularity import Regularity, Sketch, batch, plan_tape, tops
+from verifier.checkers.propagation import Mask
 from verifier.generators.mpc.planner import Planner, Plans
 from verifier.generators.search.driver import TreeRefinement
-from verifier.generators.search.tree import Mask, Nodes, Tree
+from verifier.generators.search.tree import Nodes, Tree
 from verifier.problem.digits import percent
 from verifier.problem.graph import Array
 from verifier.problem.model import Loop, ends

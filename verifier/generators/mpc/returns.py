@@ -14,9 +14,9 @@ import numpy as np
 
 from verifier.bounds.flowpipes.flow import BATCH, Flow
 from verifier.bounds.sets.cover import Cover
-from verifier.checkers.propagation import ReachSets, covered
+from verifier.checkers.propagation import Mask, ReachSets, covered
 from verifier.generators.search.driver import TreeRefinement
-from verifier.generators.search.tree import Box, Mask, Nodes, Tree
+from verifier.generators.search.tree import Box, Nodes, Tree
 from verifier.problem.digits import percent
 from verifier.problem.graph import Array
 from verifier.problem.model import ends

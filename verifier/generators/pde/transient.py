@@ -23,11 +23,7 @@ class _Halving(TreeRefinement):
     def __init__(
         self, cells: Cover, follower: Follower, propagation: Propagation, periods: int, budget: Budget
     ) -> None:
-        super().__init__(tree := Tree(cells.low[0], cells.high[0]), budget)
-        tree.axis, tree.first, tree.low, tree.high = (
-            a.copy() for a in (cells.axis, cells.first, cells.low, cells.high)
-        )
-        tree.value, tree.label = np.full(len(tree.axis), np.inf), np.zeros(len(tree.axis), int)
+        super().__init__(Tree.like(cells), budget)
         self.open = np.flatnonzero((cells.axis < 0) & (cells.value < np.inf))
         self.follower, self.propagation, self.periods, self.failed = follower, propagation, periods, False
         self.attained = np.array(follower.peaks) * follower.sigma

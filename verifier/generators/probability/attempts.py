@@ -13,7 +13,7 @@ from verifier.checkers.probability.binomial import share_between
 from verifier.checkers.probability.draws import BLOCK
 from verifier.checkers.probability.sequential import MOST_DRAWS, Experiment, Fate, fates
 from verifier.checkers.probability.trajectories import Attempt, Follower, Task, Trials
-from verifier.generators.search.methods import jumps
+from verifier.generators.search.methods import FORKS, jumps
 from verifier.generators.search.schemes import Tuning
 from verifier.problem.graph import Array
 from verifier.problem.model import Probability
@@ -25,7 +25,6 @@ TOLERABLE = 0.1
 """A first attempt may leave this share undecided, for the tighter ones after it."""
 KEPT = 1, 4, 8, 16
 """Noise symbols for each state."""
-FORKS = 4
 FINER = 8
 """Under continuous feedback, the last attempt's periods are this many times shorter, and so are its tubes."""
 PILOT_SHARE = 0.02

@@ -12,18 +12,16 @@ import numpy as np
 from verifier.checkers.attraction.capture import recurrent_cells
 from verifier.checkers.attraction.invariant import Invariant
 from verifier.checkers.claims import Rejected
-from verifier.checkers.local.core import Core
 from verifier.checkers.probability.tasks import Attractor, End, Trap
-from verifier.checkers.targets import DecayBound
 from verifier.checkers.witness import Capture, Witness
 from verifier.generators.attraction.counterexamples import SETTLING, find_counterexample
 from verifier.generators.attraction.domain import SearchDomain, search_domain
 from verifier.generators.attraction.invariant import find_invariant
-from verifier.generators.attraction.setpoints import find_cores, promised
+from verifier.generators.attraction.setpoints import find_cores, promised_core
 from verifier.generators.search.answer import Search
 from verifier.generators.search.resuming import stage
 from verifier.problem.graph import Array
-from verifier.problem.model import Loop, Stability
+from verifier.problem.model import Loop, Stability, middles
 from verifier.problem.rounding import is_quantised
 from verifier.runtime.budget import Budget
 from verifier.simulation.hitting import FIRST_PATIENCE, LOST
@@ -44,14 +42,13 @@ class Ending(NamedTuple):
 def find_attractor(loop: Loop, guarantee: Stability, starts: Array, budget: Budget) -> Ending:
     found = stage("cores", partial(find_cores, loop, guarantee), budget)
     found = replace(found, shortfalls=tuple(each for each in found.shortfalls if each.premise != "region"))
-    claims = [claim for certificate in found.certificates for claim in promised(loop, guarantee, certificate)]
-    if not (core := next((claim for claim in claims if isinstance(claim, Core)), None)):
+    if not (core := promised_core(loop, guarantee, found)[0]):
         return Ending(found)
-    domain, decay_bound = search_domain(loop, guarantee, core, budget), DecayBound(core.low, core.high, core.constant)
-    patch = None
+    domain = search_domain(loop, guarantee, core, budget)
+    decay_bound, patch = domain.decay_bound, None
     if loop.disturbances:
         inner, decay_bound = find_invariant(domain, decay_bound)
-        found = Search(found.certificates + inner.certificates, found.shortfalls + inner.shortfalls, found.notes)
+        found += inner
         if inner.shortfalls:
             return Ending(found)
         patch = next(each.patch for each in inner.certificates if isinstance(each, Invariant))
@@ -66,9 +63,8 @@ def find_attractor(loop: Loop, guarantee: Stability, starts: Array, budget: Budg
 def _traps(domain: SearchDomain, lost: Array) -> tuple[tuple[Trap, ...], int]:
     """Around where these starts end, for all values of the parameters; and the most periods that one took to enter."""
     loop, rest, traps, longest = domain.loop.exact.nominal(), (domain.core.low, domain.core.high), list[Trap](), 0
-    middles = np.tile([r.low / 2 + r.high / 2 for r in loop.parameters], (len(lost), 1))
     simulator = replace(domain.tuning, loop=loop).simulator()
-    last = np.hstack([lost, middles])
+    last = np.hstack([lost, np.tile([*middles(loop.parameters).values()], (len(lost), 1))])
     for _ in range(SETTLING // 100 * bool(len(lost))):
         last = simulator.run(last, 100)[0][-1]
     last = last[:, : len(loop.states)]

@@ -71,9 +71,9 @@ def _simulated(loop: Loop, guarantee: Guarantee, finding: Finding, starts: Array
         return followed
     if run.cut or isinstance(guarantee, Safety | Imitation):
         return good, f"break no condition up to t = {figure(run.times[-1], 'down', 3)}"
-    return good & _converged(loop, guarantee, finding, run, good) if isinstance(
-        guarantee, Stability
-    ) else good, "succeed"
+    if isinstance(guarantee, Stability):
+        good = good & _converged(loop, guarantee, finding, run, good)
+    return good, "succeed"
 
 
 def _following(

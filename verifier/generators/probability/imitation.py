@@ -35,6 +35,7 @@ from verifier.generators.search.answer import Cause, Shortfall
 from verifier.generators.search.arrays import vector
 from verifier.generators.search.resuming import stage
 from verifier.generators.search.schemes import tune
+from verifier.generators.search.tree import uniform_splits
 from verifier.problem.graph import Array
 from verifier.problem.model import Imitation, Loop, ends
 from verifier.runtime.budget import Budget, OutOfTime
@@ -137,7 +138,7 @@ def _patch(loop: Loop, labeller: Labeller, convexity: Convexity) -> Imitated | N
     propagation, known = Propagation(Scheme(2 if width <= 4 else 1, 200, 8 * width + 8)), labeller.labels
     reaches = dict.fromkeys(vector(np.maximum(share * (ceiling - floor), least)) for share in PATCH_SHARES)
     for depth in dict.fromkeys([0, min(width, MOST_HALVINGS), MOST_HALVINGS]):
-        splits = b"".join(bytes([1 + level % width]) * 2**level for level in range(depth)) + bytes(2**depth)
+        splits = uniform_splits(depth, width)
         for reach in reaches:
             patch, labeller.labels = (
                 Patch(vector(centre - reach), vector(centre + reach), splits, b"\1" * 2**depth),

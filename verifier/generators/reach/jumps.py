@@ -59,13 +59,13 @@ def find_past_jumps(
     """`splitting` begins a search for a tube. `sizes` is about how far the states range."""
     plain = [replace(tuning, guards=True)] * has_guards(tuning.loop) + [tuning]
     with suppress(OutOfTime):
-        relaxed_steps, proof = _relaxed(guarantee, tuning, start, budget)
+        relaxed, proof = _relaxed(guarantee, tuning, start, budget)
         if proof:
             return Search(
                 (proof,),
                 notes={"cells": "1" + ", with an affine relaxation of the jumps" * bool(proof.schemes[0].relaxation)},
             )
-        plain += relaxed_steps
+        plain += relaxed
     brief, sweeps = (_Sweeps(guarantee, tuning, start, sizes, stride) for stride in STRIDES)
     few = len(start) <= FEW
     forks = 2 ** (min(count_jumps(tuning.loop), MOST_CHOICES) / 2)  # of a typical box; a sweep's count leaves them out
@@ -112,16 +112,8 @@ def find_past_jumps(
 def _relaxed(guarantee: Reach, tuning: Tuning, start: Vector, budget: Budget) -> tuple[list[Tuning], Tube | None]:
     """Follows all starts as one cell. Gives a proof, or the relaxation that lasts longest if that outlasts none."""
     low, high = ends(guarantee.start + tuning.loop.parameters)
-    options, tried = (
-        [
-            tuning,
-            *(
-                replace(tuning, relaxation=relaxation, kept_per_state=FEWEST_KEPT, symbols=True)
-                for relaxation in SLOPES
-            ),
-        ],
-        [],
-    )
+    relaxed = (replace(tuning, relaxation=slope, kept_per_state=FEWEST_KEPT, symbols=True) for slope in SLOPES)
+    options, tried = [tuning, *relaxed], []
     while options:
         scheme = (option := options.pop(0)).scheme(int((low < high).sum()))
         flowpipe = Flowpipe(tuning.loop, guarantee, scheme, 1)

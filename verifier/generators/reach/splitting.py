@@ -26,7 +26,7 @@ from verifier.generators.search.bisection import Stuck, prove
 from verifier.generators.search.cost import GUARDED, PERIOD, effort
 from verifier.generators.search.driver import TreeRefinement
 from verifier.generators.search.falsifier import Falsifier
-from verifier.generators.search.methods import jumps
+from verifier.generators.search.methods import FORKS, jumps
 from verifier.generators.search.projection import Projection
 from verifier.generators.search.schemes import QUADRATIC_UP_TO, Tuning, tune
 from verifier.generators.search.shortfalls import LIMITS, place, time_advice
@@ -55,8 +55,6 @@ FEW_PASS = 0.1
 """If a smaller share of the cells pass, the others are halved twice."""
 STEP_STARTS, SURVEYED = 32, 64
 """The starts that choose the first step, and those that are simulated. A few suffice, since trials correct both."""
-FORKS = 4
-"""A cell that is split at guards keeps two to this power of sets."""
 MANY_CELLS, JUNCTION_STARTS = 256, 128
 """Junctions are sought once a round has so many cells, around so many simulated starts."""
 LARGE_ROUND, PILOT = 1024, 24

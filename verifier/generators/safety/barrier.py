@@ -23,13 +23,12 @@ from verifier.checkers.witness import Violation, Witness
 from verifier.generators.search.answer import Cause, Search, Shortfall
 from verifier.generators.search.bisection import MOST_CELLS, Stuck, bisect_task, prove
 from verifier.generators.search.forecast import forecast
+from verifier.generators.search.inhabitants import inhabitant
 from verifier.generators.search.linear import suits
-from verifier.generators.search.methods import jumps, methods
+from verifier.generators.search.methods import FORKS, jumps, methods
 from verifier.generators.search.schemes import Tuning, tune
-from verifier.generators.search.shortfalls import LIMITS, place, shortfall, time_advice
+from verifier.generators.search.shortfalls import LIMITS, at_a_limit, shortfall
 from verifier.problem.conditions import negate, violation
-from verifier.problem.digits import percent
-from verifier.problem.errors import BadInput
 from verifier.problem.evaluate import Evaluator
 from verifier.problem.graph import Array
 from verifier.problem.model import Loop, Safety, ends, names
@@ -49,11 +48,10 @@ LEAST_PAUSE = 0.1
 """In the seconds of the cost model. A shorter pause of a bisection is not worth a search."""
 FIRST_CELLS, FORECAST_WIDTH, LONGEST = 20_000, 128, 1e5
 """A proof that needs more cells is planned: from so many cells a level, and for up to so many counted seconds."""
-FORKS = 4
-"""The undecided jumps of a sample that a cell follows each way."""
 CHOICE_COST = 8
 """About how many times more a cell costs if its undecided steps are tried both ways."""
 IN_A_PERIOD = "a trajectory breaks a condition within the period, or ends outside the set"
+EMPTY = "invariant: no state within the limits meets it, so the claim is empty; correct it"
 ROUNDING = 1e-11
 """A margin that is smaller than this is put down to rounding."""
 
@@ -142,7 +140,8 @@ class _Falsifier:
 
 
 def find_barrier(loop: Loop, guarantee: Safety, budget: Budget) -> Search:
-    state = _inhabitant(loop, guarantee, budget)
+    region = barrier.claim(loop, guarantee)
+    state = inhabitant(region, negate(region.condition), with_turns(loop.states), loop.parameters, budget, EMPTY)
     falsifier, starts, shortfalls = _Falsifier(loop, guarantee, state, budget), None, list[Shortfall]()
     if guarantee.start:
         condition, box = barrier.holds_starts(loop, guarantee)
@@ -218,23 +217,4 @@ def _shortfall(loop: Loop, failure: str, stuck: Stuck) -> Shortfall:
     found = shortfall("invariance", "the set's invariance", box, stuck, advice)
     if found.cause not in LIMITS:
         return replace(found, reason=f"{found.reason}: it is not excluded there that {failure}")
-    reason = (
-        f"{LIMITS[found.cause]} with about {percent(stuck.done, 'down', 2)} of the search done; "
-        f"near {place(box, stuck.point)}, it is not yet excluded that {failure}"
-    )
-    advice = time_advice(stuck.done, advice) if found.cause is Cause.TIME else advice
-    return replace(found, reason=reason, advice=advice)
-
-
-def _inhabitant(loop: Loop, guarantee: Safety, budget: Budget) -> Vector | None:
-    """A state in the set. Raises BadInput if there is certainly none."""
-    region, box = barrier.claim(loop, guarantee), with_turns(loop.states)
-    low, high = ends(box)
-    states = scatter(low, high, ANCHORS, np.random.default_rng(0))
-    if not (inside := region.contains(states)).any():
-        found = prove(negate(region.condition), box + loop.parameters, budget.share(0.5))
-        if not isinstance(found, Stuck):
-            raise BadInput("invariant: no state within the limits meets it, so the claim is empty; correct it")
-        states = found.point[None, : len(low)]
-        inside = region.contains(states)
-    return tuple(states[inside][0].tolist()) if inside.any() else None
+    return at_a_limit(found, box, stuck, failure, advice)

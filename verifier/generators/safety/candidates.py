@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from verifier.bounds.sets.circle import HALF_TURN
+from verifier.checkers.propagation import Mask
 from verifier.checkers.safety.safe_set import Frame
 from verifier.generators.safety.survey import Survey, window
 from verifier.generators.search.arrays import matrix
-from verifier.generators.search.tree import Box, Mask, Nodes, Tree
+from verifier.generators.search.tree import Box, Nodes, Tree
 from verifier.problem.graph import Array
 from verifier.problem.model import ends
 from verifier.runtime.budget import Budget

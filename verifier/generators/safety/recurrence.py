@@ -13,13 +13,13 @@ import numpy as np
 
 from verifier.bounds.flowpipes.flow import Period
 from verifier.bounds.sets.cover import Cover
-from verifier.checkers.propagation import Indices, Propagation, ReachSets
+from verifier.checkers.propagation import Indices, Mask, Propagation, ReachSets
 from verifier.checkers.safety.safe_set import SafeSet, kept, landing
 from verifier.generators.safety.candidates import Guess, coordinates_of, states_of
-from verifier.generators.search.cost import PERIOD, effort
+from verifier.generators.search.cost import PERIOD, SIMULATED, effort
 from verifier.generators.search.driver import TreeRefinement
 from verifier.generators.search.schemes import Tuning
-from verifier.generators.search.tree import Mask, Nodes, halves_along
+from verifier.generators.search.tree import Nodes, halves_along
 from verifier.problem.graph import Array
 from verifier.problem.model import Safety
 from verifier.runtime.budget import Budget
@@ -42,8 +42,6 @@ NEEDED = 2.0**-10
 """How much further a cell is split if it must be proved."""
 GUARDED = 4e-5
 """In the seconds of `work`: cutting and merging one set at the jumps of a sample."""
-SIMULATED = 25
-"""So many simulated periods cost as much as one of a flowpipe."""
 TRIAL_COST, FEWEST_TRIALS, MOST_TRIALS = 8, 16, 128
 """Trial splits take up to one in so many of a round's cells, and are made on at least and at most so many cells."""
 FUTILE, MANY_OPEN = 1.9, 20_000
@@ -89,7 +87,14 @@ class Recurrence(TreeRefinement):
         """By cell and axis, in sides of the guess's grid."""
         return (self.tree.high[cells] - self.tree.low[cells]) / self.sides
 
-    def settle(self, cells: Nodes, finest: float, most: float, needed: Callable[[Nodes], Mask] | None = None) -> bool:
+    def settle(
+        self,
+        cells: Nodes,
+        finest: float,
+        most: float,
+        needed: Callable[[Nodes], Mask] | None = None,
+        extending: bool = False,
+    ) -> bool:
         """Adds what it can of these cells to what is `proved`. False if the time or the `most` work is spent first.
 
         A cell is given up below the size `finest`. One that is `needed` is split much further, and
@@ -98,12 +103,12 @@ class Recurrence(TreeRefinement):
         self.tree.value[cells], self.open, self._finest, self._most = 0.0, cells, finest, most
         if self.propagation.scheme.guards:  # how sets are merged depends on which have landed, so on the whole patch
             self.open = np.flatnonzero((self.tree.axis < 0) & (self.tree.value == 0))
-        self._needed, self._counts, self.round = needed or self._needed, [], 0
+        self._needed, self._counts, self.round, self.extending = needed or self._needed, [], 0, extending
         if not self.run() or len(self.open) or self.stuck is not None:
             return False
         self._owners, self._boxes = self._owners[:0], self._boxes[:, :0]
         if self.extending and self.propagation.scheme.guards:
-            self.extending, self.stride = False, max(self.stride, int(self.tree.label.max()))
+            self.stride = max(self.stride, int(self.tree.label.max()))
             return self.settle(cells[:0], finest, most)
         if len(marked := self.tree.patch()[1]):
             steps = int(self.tree.label[marked].max())

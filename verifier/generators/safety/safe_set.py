@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 from msgspec import structs
 
-from verifier.checkers.propagation import Propagation
-from verifier.checkers.safety.safe_set import pieces
+from verifier.checkers.propagation import Mask, Propagation
+from verifier.checkers.safety.safe_set import SafeSet, pieces
 from verifier.generators.safety.candidates import Guess, guess
 from verifier.generators.safety.recurrence import Recurrence
 from verifier.generators.safety.survey import Survey, window
@@ -18,7 +18,7 @@ from verifier.generators.search.answer import Cause, Search, Shortfall
 from verifier.generators.search.cost import FEW_NEURONS
 from verifier.generators.search.methods import has_guards, jumps
 from verifier.generators.search.shortfalls import LIMITS, place
-from verifier.generators.search.tree import Box, Mask, Nodes, Tree
+from verifier.generators.search.tree import Box, Nodes, Tree, uniform_splits
 from verifier.problem.graph import SMOOTH, Array, Op, walk
 from verifier.problem.model import ends
 from verifier.runtime.budget import Budget, OutOfTime
@@ -55,7 +55,7 @@ def _recurrence(seen: Survey, guessed: Guess, attempt: int, budget: Budget) -> R
     tuning = replace(tuning, tolerance=tuning.tolerance / TIGHTER**attempt)
     tuning = replace(tuning, kept_per_state=attempt) if kinked else tuning
     scheme = tuning.scheme(len(loop.states) + count)
-    parts = _uniform(PARAMETER_HALVINGS * attempt * bool(count), count)
+    parts = uniform_splits(PARAMETER_HALVINGS * attempt * bool(count), count)
     propagation = Propagation(
         structs.replace(scheme, order=1) if kinked else scheme, tuning.span, parts, (FORKS + attempt) * jumps(loop)
     )
@@ -79,11 +79,6 @@ def _touching(tree: Tree, boxes: Box, cells: Nodes) -> Mask:
     return found
 
 
-def _uniform(depth: int, width: int) -> bytes:
-    """The split tree that halves each axis in turn."""
-    return b"".join(bytes([1 + level % width]) * 2**level for level in range(depth)) + bytes(2**depth)
-
-
 def _with_box(guessed: Guess, box: Box) -> Nodes:
     """The guessed cells, and those that cover the box."""
     tree = guessed.tree
@@ -95,11 +90,11 @@ def _with_box(guessed: Guess, box: Box) -> Nodes:
     return np.union1d(guessed.cells, cells)
 
 
-def _search(search: Recurrence | None, shortfalls: tuple[Shortfall, ...] = ()) -> Search:
-    if not (search and search.proved):
-        return Search(shortfalls=shortfalls)
-    cells = f"{sum(search.proved.patch.marks):,} cells, each back within {search.proved.steps:,} periods"
-    return Search((search.proved,), shortfalls, {"safe set": cells})
+def _search(proved: SafeSet | None) -> Search:
+    if not proved:
+        return Search()
+    cells = f"{sum(proved.patch.marks):,} cells, each back within {proved.steps:,} periods"
+    return Search((proved,), notes={"safe set": cells})
 
 
 def _unfound(seen: Survey, cause: Cause, stuck: Array | None = None) -> tuple[Shortfall, ...]:
@@ -127,14 +122,12 @@ def safe_set_over(seen: Survey, wanted: Box | None, budget: Budget) -> Search:
         for attempt in range(ATTEMPTS):
             guessed = guess(seen, paths, wanted, None, attempt // 2, budget)
             search, cells, needed = _recurrence(seen, guessed, attempt, budget), guessed.cells, None
-            starts = _uniform(START_HALVINGS * bool(wanted and guessed.frame.axes), len(seen.loop.states))
+            starts = uniform_splits(START_HALVINGS * bool(wanted and guessed.frame.axes), len(seen.loop.states))
             if wanted:
                 boxes = guessed.frame.boxes(pieces(guessed.frame, wanted, starts))
                 cells, needed = _with_box(guessed, boxes), partial(_touching, guessed.tree, boxes)
-            search.extending = True
-            if search.settle(cells, DEEPER / 4**attempt, math.inf, needed) and search.proved:
-                search.proved = structs.replace(search.proved, starts=starts)
-                return _search(search)
+            if search.settle(cells, DEEPER / 4**attempt, math.inf, needed, extending=True) and search.proved:
+                return _search(structs.replace(search.proved, starts=starts))
             stuck = search.stuck
             budget.spend()
     except OutOfTime:
@@ -159,10 +152,10 @@ def largest_safe_set(seen: Survey, budget: Budget) -> Search:
             if search.settle(guessed.cells, 2.0 ** -(2 + attempt), MOST_WORK):
                 _grow(search, seen.periods)
             if search.proved:
-                return _search(search)
+                return _search(search.proved)
             budget.spend()
     except OutOfTime:
-        return _search(search, () if search and search.proved else _unfound(seen, Cause.TIME))
+        return _search(search.proved) if search and search.proved else Search(shortfalls=_unfound(seen, Cause.TIME))
     return Search(shortfalls=_unfound(seen, Cause.TOO_WIDE if seen.paths.size else Cause.FAILS_IN_SIMULATION))
 
 
@@ -177,7 +170,7 @@ def _grow(search: Recurrence, periods: int) -> None:
     cells, history = np.flatnonzero((tree.axis < 0) & (tree.value == np.inf)), [tree.proved()]
     width = tree.low.shape[1]
     while 0 < len(cells) <= MOST_CELLS and search.work < began + MOST_WORK:
-        search.budget.standing.answer = _search(search)
+        search.budget.standing.answer = _search(search.proved)
         safe = search.safe_corners(cells, CORNERS, periods, tree.cover())
         left, first = tree.volumes(cells) @ safe.mean(axis=0), len(tree.axis)
         candidates, finest = cells[safe.all(axis=0)], search.sizes(cells).max(axis=1).min() / 2

@@ -45,7 +45,7 @@ def find_safety(loop: Loop, guarantee: Safety, budget: Budget) -> Search:
     more = safe_set_over(seen, ends(guarantee.start), budget) if guarantee.start else largest_safe_set(seen, budget)
     if guarantee.start and more.certificates:
         return more
-    return Search(found.certificates + more.certificates, more.shortfalls, {**found.notes, **more.notes})
+    return found + more
 
 
 def by_attraction(seen: Survey, budget: Budget) -> Search:

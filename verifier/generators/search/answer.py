@@ -1,10 +1,13 @@
 """The form of every generator's answer."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from verifier.checkers.claims import Certificate
+from verifier.guarantee.judge import kind
 
 
 class Cause(StrEnum):
@@ -48,3 +51,11 @@ class Search:
     certificates: tuple[Certificate, ...] = ()
     shortfalls: tuple[Shortfall, ...] = ()
     notes: Mapping[str, str] = field(default_factory=dict)
+
+    def __add__(self, more: Search) -> Search:
+        notes = {**self.notes, **more.notes}
+        return Search(self.certificates + more.certificates, self.shortfalls + more.shortfalls, notes)
+
+    @property
+    def refutes(self) -> bool:
+        return any(kind(each) == "witness" for each in self.certificates)

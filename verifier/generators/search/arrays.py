@@ -1,4 +1,4 @@
-"""Arrays as the plain numbers that a certificate holds, and the scale of a loop's states."""
+"""Arrays as the plain numbers that a certificate holds, the middle of a box, and the scale of a loop's states."""
 
 import numpy as np
 
@@ -13,6 +13,11 @@ def vector(numbers: Array) -> Vector:
 
 def matrix(numbers: Array) -> Matrix:
     return tuple(map(vector, numbers))
+
+
+def middle(low: Array, high: Array) -> Array:
+    """Of boxes, which may be infinite."""
+    return np.clip(0.5 * np.maximum(low, -1e300) + 0.5 * np.minimum(high, 1e300), low, high)
 
 
 def units(loop: Loop, point: Array) -> Array:

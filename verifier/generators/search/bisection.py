@@ -14,6 +14,7 @@ import numpy as np
 
 from verifier.bounds.sets.partition import Method, Obligation, Partition, Task, obligation
 from verifier.generators.search.answer import Cause
+from verifier.generators.search.arrays import middle
 from verifier.generators.search.linear import LINEAR, MOST_AXES, linear_step, suits
 from verifier.generators.search.methods import methods
 from verifier.generators.search.subtrees import Batch, DepthFirst, Step
@@ -103,8 +104,13 @@ def bisect(
 class _Falsified(DepthFirst):
     """Depth first, a search can stay long in one part of the box. So it pauses for a falsifier, which sees it all."""
 
-    falsifier: Falsifier | None = None
-    cost, due = 0.0, FIRST_PAUSE
+    def __init__(
+        self, task: Task, method: Method, key: object, most: int, budget: Budget, falsifier: Falsifier | None
+    ) -> None:
+        step = partial(linear_step, task) if method.linear and isinstance(task, Obligation) else partial(_step, task)
+        self.falsifier, self.cost, self.due = falsifier, task.cost(method), FIRST_PAUSE
+        root = Batch(b"", task.low[None], task.high[None], np.ones(1))
+        super().__init__(partial(step, method), root, key, self.cost, most, budget)
 
     def stop(self) -> bool:
         if (over := super().stop()) or not self.falsifier or self.visited * self.cost < self.due:
@@ -126,10 +132,7 @@ def bisect_task(
     task: Task, key: object, budget: Budget, method: Method, most: int, falsifier: Falsifier | None = None
 ) -> Partition | Stuck:
     """`key` is plain data that identifies the task and the method in checkpoints."""
-    root = Batch(b"", task.low[None], task.high[None], np.ones(1))
-    step = partial(linear_step, task) if method.linear and isinstance(task, Obligation) else partial(_step, task)
-    search = _Falsified(partial(step, method), root, key, task.cost(method), min(most, MOST_CELLS), budget)
-    search.falsifier, search.cost = falsifier, task.cost(method)
+    search = _Falsified(task, method, key, min(most, MOST_CELLS), budget, falsifier)
     search.run()
     if search.cause:
         return Stuck(middle(*search.worst.corners), search.worst.margin, search.cause, search.done)
@@ -154,10 +157,6 @@ def _step(task: Task, method: Method, batch: Batch) -> Step:
         weights = axis_weights(task, low, high, bottom, top, method)
     codes[failed] = axes[np.argmax((high[:, axes] - low[:, axes]) * weights * (axes < MOST_AXES), axis=1)] + 1
     return Step(codes.tobytes(), weights, corners, margin)
-
-
-def middle(low: Array, high: Array) -> Array:
-    return np.clip(0.5 * np.maximum(low, -1e300) + 0.5 * np.minimum(high, 1e300), low, high)
 
 
 def _bad_point(task: Task, low: Array, high: Array, badness: Array, method: Method) -> tuple[Array, float] | None:

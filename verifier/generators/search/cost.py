@@ -27,6 +27,8 @@ PERIOD = 2e-4
 """The seconds that a period takes, however few its cells are."""
 GUARDED = 4
 """The factor on that for splitting sets at guards, and merging them."""
+SIMULATED = 25
+"""So many simulated periods cost as much as one of a flowpipe."""
 BACKWARD = 1.2
 """The factor that a backward pass through a network adds."""
 PER_NEURON, UNSTABLE = 400, 0.1

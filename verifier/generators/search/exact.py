@@ -15,7 +15,6 @@ from verifier.checkers.claims import identity
 from verifier.checkers.idealised import AsDisturbance, ExactOnly, can_be_disturbed
 from verifier.generators.search.answer import Cause, Search, Shortfall
 from verifier.guarantee.arithmetic import arithmetic, rounding_bound
-from verifier.guarantee.judge import kind
 from verifier.problem.digits import figure
 from verifier.problem.graph import variables
 from verifier.problem.model import Guarantee, Loop
@@ -57,7 +56,7 @@ def _complete(search: Searcher, loop: Loop, guarantee: Guarantee, budget: Budget
 def with_exact_fallback(search: Searcher, loop: Loop, guarantee: Guarantee, budget: Budget) -> Search:
     """The search's answer; or, if only exact arithmetic is proved, that proof with the premise `execution` open."""
     found = search(loop, guarantee, budget)
-    if not (name := arithmetic(loop, guarantee)) or any(kind(each) == "witness" for each in found.certificates):
+    if not (name := arithmetic(loop, guarantee)) or found.refutes:
         return found
     clip = ""
     if inputs := ", ".join(saturating(loop)):
@@ -73,13 +72,13 @@ def with_exact_fallback(search: Searcher, loop: Loop, guarantee: Guarantee, budg
     if Cause.ROUNDING in causes and can_be_disturbed(loop, guarantee):
         budget.progress("taking rounding as a disturbance")
         other = _complete(search, loop.disturbed_by_rounding(), guarantee, budget)
-        if other and not any(kind(each) == "witness" for each in other.certificates):
+        if other and not other.refutes:
             notes = {**other.notes, "execution": "too coarse for the core, so it counts among the disturbances"}
             return Search((AsDisturbance(), *other.certificates), other.shortfalls, notes)
     budget.progress("trying exact arithmetic")
     if not (other := _complete(search, loop.ideal, ideal(guarantee), budget)):
         return found
-    if any(kind(each) == "witness" for each in other.certificates):
+    if other.refutes:
         return found if is_quantised(loop) else other
     own = next((each for each in found.shortfalls if each.cause is Cause.ROUNDING), found.shortfalls[0])
     bound = rounding_bound(loop, guarantee)

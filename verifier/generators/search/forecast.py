@@ -13,7 +13,8 @@ import numpy as np
 from verifier.bounds.sets.partition import Method, Obligation
 from verifier.bounds.sets.splits import Bisection
 from verifier.generators.search.answer import Cause
-from verifier.generators.search.bisection import SPLITS_PER_AXIS, Stuck, axis_weights, middle
+from verifier.generators.search.arrays import middle
+from verifier.generators.search.bisection import SPLITS_PER_AXIS, Stuck, axis_weights
 from verifier.problem.graph import Array
 from verifier.runtime.budget import Budget
 

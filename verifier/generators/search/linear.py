@@ -12,6 +12,7 @@ from verifier.bounds.linear_bounds.program import LinearProgram
 from verifier.bounds.linear_bounds.units import NotPiecewiseLinear
 from verifier.bounds.sets.partition import Method, Obligation
 from verifier.generators.search.answer import Cause
+from verifier.generators.search.arrays import middle
 from verifier.generators.search.subtrees import Batch, Step
 from verifier.problem.graph import Array
 
@@ -63,7 +64,7 @@ def linear_step(task: Obligation, method: Method, batch: Batch) -> Step:
 
 def _suspects(low: Array, high: Array, axes: np.ndarray, slopes: Array) -> Array:
     """Each cell's middle, and the corner that its slopes point to."""
-    middles = np.clip(0.5 * np.maximum(low, -1e300) + 0.5 * np.minimum(high, 1e300), low, high)
+    middles = middle(low, high)
     corners = middles.copy()
     corners[:, axes] = np.where(slopes > 0, high[:, axes], low[:, axes])
     return np.vstack([middles, corners])

@@ -26,6 +26,8 @@ WHOLE = 48
 MOST_CHOICES = 7
 """Each undecided step that is tried both ways doubles a cell's cost."""
 MOST_GUARDS = 500
+FORKS = 4
+"""The undecided jumps of a sample that a cell follows each way, or the log2 of the sets that it keeps at guards."""
 
 
 def methods(task: Obligation, most: int, quadratic: bool) -> list[tuple[Method, int]]:

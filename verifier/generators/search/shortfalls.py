@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 
 from verifier.bounds.supervision import Stopped
 from verifier.checkers.claims import Rejected
@@ -10,7 +10,7 @@ from verifier.generators.search.answer import Cause, Shortfall
 from verifier.generators.search.bisection import Stuck
 from verifier.guarantee.verdict import Finding
 from verifier.problem.conditions import TRUE, Atom, Condition, Every, atoms, conjuncts
-from verifier.problem.digits import digits_apart, figure
+from verifier.problem.digits import digits_apart, figure, percent
 from verifier.problem.graph import Array, Node, Op, walk
 from verifier.problem.model import Guarantee, Loop, Range
 
@@ -62,6 +62,17 @@ def shortfall(premise: str, what: str, box: Sequence[Range], stuck: Stuck, advic
         cause, reason = Cause.UNDEFINED, f"{what} is undefined, jumps or has no finite bound at or next to {where}"
         advice = "look for a division by zero, a root, a logarithm or a jump there, and exclude it by the limits"
     return Shortfall(premise, reason, advice, float(stuck.margin) if math.isfinite(stuck.margin) else None, cause)
+
+
+def at_a_limit(found: Shortfall, box: Sequence[Range], stuck: Stuck, failure: str, advice: str) -> Shortfall:
+    """For a `shortfall` at one of the LIMITS: how much was done, and the `failure` that is still possible."""
+    reason = (
+        f"{LIMITS[found.cause]} with about {percent(stuck.done, 'down', 2)} of the search done; "
+        f"near {place(box, stuck.point)}, it is not yet excluded that {failure}"
+    )
+    return replace(
+        found, reason=reason, advice=time_advice(stuck.done, advice) if found.cause is Cause.TIME else advice
+    )
 
 
 def ran_out(premise: str, cause: Cause, when: str) -> Shortfall:

@@ -1,15 +1,16 @@
 """A split tree that grows cell by cell, and is written out in the order that certificates use."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from verifier.bounds.sets.cover import Cover
 from verifier.bounds.sets.splits import Bisection
-from verifier.checkers.propagation import Patch
+from verifier.checkers.propagation import Mask, Patch
 from verifier.problem.graph import Array
 
 Nodes = NDArray[np.intp]
-Mask = NDArray[np.bool_]
 Box = tuple[Array, Array]
 
 
@@ -19,6 +20,11 @@ def halves_along(low: Array, high: Array, axes: NDArray[np.intp]) -> Box:
     return split.children(np.repeat(low, len(axes), axis=0), np.repeat(high, len(axes), axis=0))
 
 
+def uniform_splits(depth: int, width: int) -> bytes:
+    """The split tree of this depth that halves each of so many axes in turn."""
+    return b"".join(bytes([1 + level % width]) * 2**level for level in range(depth)) + bytes(2**depth)
+
+
 class Tree:
     """Arrays by node, as in `Cover`. A cell is proved once its `value` is finite; `label` is for the caller."""
 
@@ -26,6 +32,14 @@ class Tree:
         self.low, self.high = np.array([low], dtype=float), np.array([high], dtype=float)
         self.axis, self.first, self.label = np.full(1, -1), np.zeros(1, int), np.zeros(1, int)
         self.value, self.angles = np.full(1, np.inf), angles
+
+    @classmethod
+    def like(cls, cells: Cover) -> Tree:
+        """With the same cells, of which none is proved."""
+        tree = cls(cells.low[0], cells.high[0], cells.angles)
+        tree.axis, tree.first, tree.low, tree.high = map(np.copy, (cells.axis, cells.first, cells.low, cells.high))
+        tree.value, tree.label = np.full(len(tree.axis), np.inf), np.zeros(len(tree.axis), int)
+        return tree
 
     def split(self, nodes: Nodes, axes: NDArray[np.intp] | None = None) -> Nodes:
         """Halves these cells, by default across their longest sides, and returns the halves, side by side."""

@@ -16,6 +16,7 @@ from verifier.bounds.sets.cover import cover
 from verifier.checkers.reach.flowpipes import Flowpipe, Tube
 from verifier.checkers.reach.sweep import Sweep
 from verifier.generators.search.cost import effort
+from verifier.problem.conditions import conjuncts
 from verifier.problem.graph import Array
 from verifier.problem.model import CLOCK, Loop, Reach, ends, names
 from verifier.report import words
@@ -23,7 +24,6 @@ from verifier.report.plots import charts, requirements
 from verifier.report.plots.charts import HEIGHT, LOW, WIDTH, Chart, Layer, Plot
 from verifier.report.plots.trajectories import SIMULATED, Runs, lines, over_time, plane, quantities, worth_seeing
 from verifier.report.record import Record
-from verifier.report.volumes import parts
 from verifier.runtime.budget import Budget, OutOfTime
 from verifier.simulation import trajectories
 
