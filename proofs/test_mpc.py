@@ -11,7 +11,7 @@ from verifier.checkers.mpc import coverage, tightening
 from verifier.checkers.mpc.tube import Tube, growth
 from verifier.problem import functions as fn
 from verifier.problem.graph import variable
-from verifier.problem.model import Loop, Range
+from verifier.problem.model import Bound, Loop, Range
 
 HORIZON = 4
 RHO, PUSH, STRETCH, ERROR, NOISE = NUMBERS = z3.Reals("rho push stretch error noise")
@@ -26,7 +26,7 @@ def plan(**design):
     """A plan whose numbers are terms."""
     metric = Record(contraction=RHO, input_gain=PUSH, gain=[[-3.0]], frame=[[2.0]])
     found = Record(design=Record(metric=metric, stretch=STRETCH, **design), width=1)
-    found.mpc = Record(plant=PLANT, horizon=HORIZON, error=ERROR, noise=NOISE)
+    found.mpc = Record(plant=PLANT, horizon=HORIZON, error=Bound((ERROR,)), noise=Bound((NOISE,)))
     found.sizes = rebound(growth, arb=same)(found.mpc, RHO, PUSH, STRETCH)
     return found
 
@@ -101,7 +101,8 @@ def test_the_coverage_bound(count, false):
     """What `coverage.error_tape` encloses is at least the distance from the controller to any law within the radius
     of the guess. Its misses are the controller less the guess. The twin has a law twice as far off."""
     misses, terms = [variable(f"miss {i}") for i in range(count)], Terms()
-    [bound] = rebound(coverage.error_tape, lower=watched, misses=lambda *_: ([], misses))(None, None)
+    ball = Record(mpc=Record(error=Bound((1.0,) * count)))
+    [bound] = rebound(coverage.error_tape, lower=watched, misses=lambda *_: ([], misses))(None, ball)
     radius, off = terms(variable(coverage.RADIUS)), z3.Reals([f"off {i}" for i in range(count)])
     most, apart = terms(bound), [terms(miss) - x for miss, x in zip(misses, off, strict=True)]
     near = sum(x * x for x in off) <= (4 if false else 1) * radius * radius

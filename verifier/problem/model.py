@@ -196,6 +196,34 @@ class Loop:
 Rows = tuple[tuple[float, ...], ...]
 
 
+@dataclass(frozen=True)
+class Bound:
+    """On a vector: the box with these half `sides`, or the ball within it. A vector keeps it if its `size` is at most
+    `radius`. For a ball the size is the 2-norm; for a box it is the largest entry, as a share of its side.
+    """
+
+    sides: tuple[float, ...]
+    is_box: bool = False
+
+    @property
+    def radius(self) -> float:
+        return 1.0 if self.is_box else self.sides[0]
+
+    @property
+    def written(self) -> float | list[float]:
+        return list(self.sides) if self.is_box else self.radius
+
+    def size(self, vectors: Array) -> Array:
+        """Along the last axis, in floats."""
+        return np.asarray(
+            np.abs(vectors / self.sides).max(axis=-1) if self.is_box else np.linalg.norm(vectors, axis=-1)
+        )
+
+    def share(self, vectors: Array) -> Array:
+        """Each size as a share of what is allowed: at most 1 within the bound."""
+        return self.size(vectors) / self.radius
+
+
 @dataclass(frozen=True, kw_only=True)
 class Mpc:
     """The `[mpc]` table. `plant` has no controller and no noise, and `reference` has the states, then the inputs.
@@ -208,8 +236,8 @@ class Mpc:
     reference: tuple[float, ...]
     Q: Rows
     R: Rows
-    error: float
-    noise: float
+    error: Bound
+    noise: Bound
     tightening: Literal["lipschitz", "tube"]
     terminal_cost: Rows | None = None
     terminal_level: float | None = None

@@ -342,20 +342,23 @@ def _reach(loop: Loop, guarantee: Reach) -> list[str]:
 
 def _planned(guarantee: RobustMpc | Imitation, opening: str = "From every start in the region") -> list[str]:
     mpc = guarantee.mpc
-    error, noise = exact(mpc.error), exact(mpc.noise)
+    error, noise = (
+        exact(bound.written) + (f" ({', '.join(names(channels))} in turn)" if bound.is_box else " in the 2-norm")
+        for bound, channels in ((mpc.error, mpc.plant.inputs), (mpc.noise, mpc.plant.states))
+    )
     inherited = (
         "the MPC stays feasible, the limits hold for ever, and its optimal cost falls by the stage cost at each step, "
         "up to a term in the error and the noise"
     )
     if isinstance(guarantee, RobustMpc):
         sentences = [
-            f"From every state where the MPC is feasible, with input errors up to {error} and noise up to {noise} "
-            f"in the 2-norm, {inherited}."
+            f"From every state where the MPC is feasible, with input errors up to {error} and noise up to {noise}, "
+            f"{inherited}."
         ]
     else:
         sentences = [
-            f"{opening}, with noise up to {noise}, the controller stays within {error} of the "
-            "MPC's law for ever, both in the 2-norm.",
+            f"{opening}, with noise up to {noise}, the controller's distance from the MPC's law stays within "
+            f"{error} for ever.",
             f"So along those trajectories {inherited}.",
             *_region(guarantee, "the MPC's feasible set"),
         ]

@@ -11,6 +11,7 @@ from typing import Any
 
 from verifier.guarantee.bundle import PROBLEM, digest
 from verifier.problem.model import (
+    Bound,
     Guarantee,
     Imitation,
     Lipschitz,
@@ -30,6 +31,7 @@ from verifier.report.convergence import convergence
 from verifier.report.volumes import band, top_set
 from verifier.report.words import exact, one_line
 
+MISS = "u(t) − mpc(x(t))"
 LONGEST, MOST_EQUATIONS = 400, 60
 _SIGNS = {"<=": "≤", ">=": "≥", "==": "=", "!=": "≠", " * ": "·", " / ": "/", " ** ": "^", "-": "−"}
 _WORDS = {"and": "∧", "or": "∨", "not": "¬", "pi": "π"}
@@ -103,6 +105,10 @@ def claim(loop: Loop, guarantee: Guarantee) -> list[str]:
     return list(_parts(loop, guarantee, {key: formula(text) for key, text in guarantee.texts.items()}))
 
 
+def _within(vector: str, bound: Bound) -> str:
+    return f"|{vector}| ≤ {exact(bound.written)} by entry" if bound.is_box else f"‖{vector}‖₂ ≤ {exact(bound.radius)}"
+
+
 def _success(loop: Loop, guarantee: Guarantee, texts: Mapping[str, str], kept: str) -> str:
     if isinstance(guarantee, Reach):
         end, final = horizon(loop, guarantee), texts.get("finally")
@@ -111,7 +117,7 @@ def _success(loop: Loop, guarantee: Guarantee, texts: Mapping[str, str], kept: s
             return f"∃ T ≤ {end} with ({texts['eventually']}) at t = T,  and ∀ t ≤ T: {kept}{last}"
         return f"∀ t ≤ {end}: {kept}" + (f",  and ({final}) at t = {end}" if final else "")
     if isinstance(guarantee, Imitation):
-        return f"∀ t ≥ 0: ‖u(t) − mpc(x(t))‖₂ ≤ {exact(guarantee.mpc.error)} ∧ x(t) is feasible ∧ {kept}"
+        return f"∀ t ≥ 0: {_within(MISS, guarantee.mpc.error)} ∧ x(t) is feasible ∧ {kept}"
     if isinstance(guarantee, Safety):
         return f"∀ t ≥ 0{' until x leaves X' * guarantee.within_limits}: {kept}"
     ending = "∃ T: x(t) ∈ S for t ≥ T;  and x(t) → x* at w = 0" if loop.disturbances else "x(t) → x*"
@@ -178,8 +184,7 @@ def _parts(loop: Loop, guarantee: Guarantee, texts: Mapping[str, str]) -> Iterat
             given = f" with ({texts['given']})" if "given" in texts else ""
             yield f"∀ x ∈ X{given}{every.replace('(·)', '')}:  {texts.get('holds', 'the condition holds')}"
         case RobustMpc() | Imitation():
-            close = f"‖u(t) − mpc(x(t))‖₂ ≤ {exact(guarantee.mpc.error)}"
-            noise = f"‖w(t)‖₂ ≤ {exact(guarantee.mpc.noise)}"
+            close, noise = _within(MISS, guarantee.mpc.error), _within("w(t)", guarantee.mpc.noise)
             if isinstance(guarantee, RobustMpc):
                 yield f"∀ feasible x(0), {close}, {noise}, t ≥ 0:  x(t) is feasible ∧ {limits}"
             else:

@@ -86,7 +86,7 @@ def compare(
         raise BadInput(f"a comparison has at most {MOST_SOLVES:,} MPC solves; give a shorter --time, or fewer starts")
     run = follow(loop, starts, duration, disturbances, guarantee)
     visited, applied = (np.stack([run.values[name] for name in group], axis=2) for group in (states, inputs))
-    errors = np.linalg.norm(applied - [_laws(planner, instant) for instant in visited], axis=2)
+    errors = planner.plan.mpc.error.size(applied - [_laws(planner, instant) for instant in visited])
 
     some, law = visited[np.isfinite(errors)], Evaluator([loop.controller[name] for name in inputs])
     some = some[:: len(some) // TIMED + 1]

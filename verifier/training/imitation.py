@@ -47,7 +47,7 @@ class Options:
 
 def _options(training: Training, mpc: Mpc) -> Options:
     keys = with_keys(training.options, [], ["cover", "steps", "batch", *AMOUNTS])
-    found: dict[str, Any] = {"data_error": mpc.error / 2}
+    found: dict[str, Any] = {"data_error": min(mpc.error.sides) / 2}
     for key, value in keys.items():
         with at(key):
             if key == "cover":
@@ -59,8 +59,10 @@ def _options(training: Training, mpc: Mpc) -> Options:
             else:
                 raise BadInput(f"{amount!r} is not above zero; raise it, or leave it out")
     options = Options(**found)
-    if not options.data_error < mpc.error:
-        raise BadInput(f"data_error: it must be below mpc.approximation_error, which is {mpc.error!r}; lower it")
+    if not options.data_error < min(mpc.error.sides):
+        raise BadInput(
+            f"data_error: it must be below mpc.approximation_error, which is {min(mpc.error.sides)!r}; lower it"
+        )
     if options.cover == "uniform" and options.network_gain is None:
         raise BadInput('cover: the spacing of a "uniform" cover follows from `network_gain`; add that')
     if options.cover != "uniform" and options.mpc_gain is not None:
@@ -111,7 +113,7 @@ class _Cover(TreeRefinement):
         self._fit(self.every, options.learning_rate * 0.5**self.round)
         errors, slopes = self.student.misses(self.labels)
         swings = np.linalg.norm(slopes, axis=1) * (tree.high[cells] - tree.low[cells]) / 2
-        failed = (errors + swings.sum(axis=1) > self.mpc.error) | (errors > options.data_error)
+        failed = (errors + swings.sum(axis=1) > min(self.mpc.error.sides)) | (errors > options.data_error)
         self.passed = 1 - tree.volumes(cells[failed]).sum() / tree.volumes(cells).sum()
         self.axes = swings[failed].argmax(axis=1)
         spent = self.round == ROUNDS - 1 or self.labeller.count + 4 * failed.sum() > MOST_ADAPTIVE
@@ -130,7 +132,7 @@ class _Cover(TreeRefinement):
         """A grid within delta of each state that is in or next to a feasible seed's cell."""
         tree, options = self.tree, self.options
         gain = options.mpc_gain or _steepest(self.labels)
-        delta = (self.mpc.error - options.data_error) / (gain + (options.network_gain or 0))
+        delta = (min(self.mpc.error.sides) - options.data_error) / (gain + (options.network_gain or 0))
         low, high, reach = tree.low[0], tree.high[0], (tree.high[-1] - tree.low[-1]) / 2
         counts = np.ceil((high - low) * math.sqrt(len(low)) / (2 * delta))
         if not counts.prod() * self.share <= MOST_UNIFORM:

@@ -23,7 +23,7 @@ from verifier.guarantee.judge import judge
 from verifier.problem.conditions import TRUE
 from verifier.problem.evaluate import evaluate
 from verifier.problem.graph import constant
-from verifier.problem.model import Range
+from verifier.problem.model import Bound, Range
 
 TABLES = """
 [inputs]
@@ -194,7 +194,7 @@ def test_a_mismatch_lies_in_its_cell(outside):
 
 def test_an_error_that_is_only_attained_is_no_mismatch():
     with pytest.raises(Rejected, match="not shown to be too large"):
-        mismatch(ORIGIN, 0.0, error=0.0)
+        mismatch(ORIGIN, 0.0, error=Bound((0.0, 0.0)))
 
 
 def test_a_gain_that_is_only_attained_is_not_broken():

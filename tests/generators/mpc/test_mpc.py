@@ -226,9 +226,9 @@ def test_a_proved_mpc_stays_feasible_under_the_worst_errors(tmp_path, changes):
     assert (calm.cost <= plans.cost - (plans.states[:, :2] ** 2).sum(axis=1) - plans.inputs[:, 0] ** 2 + 1e-6).all()
     for _ in range(6):
         noise = rng.normal(size=plans.states.shape)
-        inputs = plans.inputs[:, :1] + mpc.error * rng.choice([-1, 1], (len(noise), 1))
+        inputs = plans.inputs[:, :1] + mpc.error.radius * rng.choice([-1, 1], (len(noise), 1))
         moved = plant.step(np.hstack([plans.states, inputs]))
-        plans = planner.solve(moved + mpc.noise * noise / np.linalg.norm(noise, axis=1, keepdims=True))
+        plans = planner.solve(moved + mpc.noise.radius * noise / np.linalg.norm(noise, axis=1, keepdims=True))
         assert plans.solved.all()
 
 
@@ -250,7 +250,7 @@ def test_the_radius_holds_the_law_however_wrong_the_guess(tmp_path, changes):
         valid = (feasible <= 0) & (priced <= 0)
         guess = np.clip(wrong[:, width], planner.least[0], planner.most[0])
         assert valid.sum() > 20 and (np.abs(guess - law) <= radius + 1e-7)[valid].all()
-        assert size or np.median(radius) < mpc.error / 5
+        assert size or np.median(radius) < mpc.error.radius / 5
 
 
 def test_imitation_is_proved_and_true(cart):
@@ -393,4 +393,8 @@ def test_the_saved_bundles_prove_the_models(model):
     [inputs] = evaluate(
         [*problem.loop.controller.values()], dict(zip(names(problem.loop.states), states.T, strict=True))
     )
-    assert len(states) > 50 and plans.solved.all() and np.abs(inputs - plans.inputs[:, 0]).max() <= problem.mpc.error
+    assert (
+        len(states) > 50
+        and plans.solved.all()
+        and np.abs(inputs - plans.inputs[:, 0]).max() <= problem.mpc.error.radius
+    )

@@ -62,5 +62,5 @@ def test_a_solver_that_gives_up_keeps_the_shifted_plan(planner, monkeypatch):
     idle = Planner(dataclasses.replace(planner.plan))
     assert not idle.solve(plans.states).feasible.all()
     for _ in range(6):
-        plans = idle.after(plans, plant.step(np.hstack([plans.states, plans.inputs[:, :1] + 0.99 * mpc.error])))
+        plans = idle.after(plans, plant.step(np.hstack([plans.states, plans.inputs[:, :1] + 0.99 * mpc.error.radius])))
         assert plans.feasible.all() and not plans.solved.all()

@@ -19,7 +19,8 @@ from verifier.bounds.sets.partition import Method
 from verifier.bounds.taylor_models.tape import Tape, lower
 from verifier.checkers.cells import Cells
 from verifier.checkers.claims import Certificate, Claim, Premise, Theorem, expect, identity, require
-from verifier.checkers.mpc.regularity import Sketch, guesses, length, needs_law, table, tops, within_limits
+from verifier.checkers.mpc.algebra import size_bound
+from verifier.checkers.mpc.regularity import Sketch, guesses, needs_law, table, tops, within_limits
 from verifier.checkers.mpc.tightening import needs_robust
 from verifier.checkers.mpc.tube import Design, Tube, tube
 from verifier.checkers.propagation import Patch, Propagation, covered, propagate
@@ -72,7 +73,7 @@ def misses(loop: Loop, plan: Tube) -> tuple[list[str], list[Node]]:
 def error_tape(loop: Loop, plan: Tube) -> Tape:
     """Watches a bound on the distance from the controller to the law."""
     data, errors = misses(loop, plan)
-    return lower(data, watched=[length(errors) + variable(RADIUS)])
+    return lower(data, watched=[size_bound(plan.mpc.error, errors) + variable(RADIUS)])
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: Coverage) -> tuple[Theorem, ...]:
@@ -81,7 +82,7 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Coverage) -> tuple[Theo
     heads, largest = table(sketch.heads, tape.inputs - len(loop.states) - 1), 0.0
     for low, high, labels, radii in sketch.batches(mpc):
         errors = tops(tape, low, high, np.column_stack([heads[labels], radii]), certificate.method)
-        require((errors <= mpc.error).all(), "the error is not shown to be small enough on one of its cells")
+        require((errors <= mpc.error.radius).all(), "the error is not shown to be small enough on one of its cells")
         largest = max(largest, float(errors.max()))
 
     require(len(certificate.starts.low) == len(loop.states), "its starts do not fit the loop")
@@ -96,4 +97,5 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Coverage) -> tuple[Theo
     region = Starts(identity(loop, guarantee), starts, math.inf)
     if guarantee.start and not region.holds(guarantee.start):
         return (Theorem(region, premises),)
-    return Theorem(region, premises), Theorem(needs_coverage(loop, guarantee).claim, premises, mpc.error - largest)
+    margin = mpc.error.radius - largest
+    return Theorem(region, premises), Theorem(needs_coverage(loop, guarantee).claim, premises, margin)

@@ -13,7 +13,7 @@ from verifier.bounds.matrices import ellipsoids
 from verifier.bounds.sets.partition import Partition, slack
 from verifier.bounds.taylor_models import kernel
 from verifier.checkers.claims import Certificate, Failure, Matrix, Theorem, Vector, expect, identity, require
-from verifier.checkers.mpc.algebra import bilinear, minus, shaped, squared_norm
+from verifier.checkers.mpc.algebra import bilinear, minus, shaped, size, squared_norm
 from verifier.checkers.mpc.convexity import stage_weights
 from verifier.checkers.mpc.coverage import RADIUS, misses
 from verifier.checkers.mpc.regularity import Sketch, needs_law, table
@@ -87,11 +87,12 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Mismatch) -> tuple[Theo
     low, high, labels, radii = next(sketch.batches(mpc))
     require((low[0] <= box).all() and (box <= high[0]).all(), "its state is not in its cell")
     numbers = [*table(sketch.heads, len(data) - len(loop.states) - 1)[labels[0]], radii[0]]
-    least = fn.sqrt(squared_norm(errors)) - variable(RADIUS)
+    least = size(mpc.error, errors) - variable(RADIUS)
     sides = [*box.T, *zip(numbers, numbers, strict=True)]
     [error], _ = kernel.enclose([least], {name: (a, b) for name, (a, b) in zip(data, sides, strict=True)})
-    require(error > mpc.error, "the error at its state is not shown to be too large")
-    failure = _failure(loop, guarantee, certificate, f"the error is at least {figure(error, 'down')}")
+    require(error > mpc.error.radius, "the error at its state is not shown to be too large")
+    what = f"the error is at least {figure(error, 'down')}" + " times its bound" * mpc.error.is_box
+    failure = _failure(loop, guarantee, certificate, what)
     return (Theorem(failure, (needs_law(mpc, certificate.design, sketch),)),)
 
 
@@ -119,8 +120,9 @@ def excluded(loop: Loop, plan: Tube, box: Array, rival: Matrix | None) -> tuple[
     inputs = [[variable(side.name) for side in step] for step in sides]
     cost, kept = rolled(plan, [*state.values()], inputs)
     applied = substitute([loop.controller[name] for name in names(loop.inputs)], state)
-    distance = squared_norm(minus(inputs[0], applied))
-    reasons = [below(fn.square(constant(mpc.error)), distance), negate(kept)]
+    miss, radius = minus(inputs[0], applied), constant(mpc.error.radius)
+    far = below(radius, size(mpc.error, miss)) if mpc.error.is_box else below(fn.square(radius), squared_norm(miss))
+    reasons = [far, negate(kept)]
     if rival is not None:
         given = shaped(rival, mpc.horizon, count)
         rival_cost, feasible = rolled(plan, [*state.values()], [[*map(constant, row)] for row in rival])

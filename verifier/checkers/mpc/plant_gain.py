@@ -7,11 +7,10 @@ from typing import ClassVar, Self
 
 import msgspec
 
-from verifier.bounds.matrices.definiteness import norm_within
 from verifier.bounds.sets.partition import Partition, slack
 from verifier.bounds.taylor_models import kernel
 from verifier.checkers.claims import Certificate, Claim, Premise, Theorem, Vector, require, subject
-from verifier.checkers.mpc.algebra import minus, squared_norm
+from verifier.checkers.mpc.algebra import minus, size, squared_norm
 from verifier.checkers.mpc.tube import Metric, planned, quantities, slopes
 from verifier.problem import functions as fn
 from verifier.problem.conditions import Condition, Every, defined
@@ -51,7 +50,7 @@ class Gains(Claim):
 
 
 def needs_gain(mpc: Mpc, metric: Metric) -> Premise:
-    claim = Gains(subject(mpc.plant, metric.frame, metric.gain), metric.contraction, metric.input_gain)
+    claim = Gains(subject(mpc.plant, mpc.error, metric.frame, metric.gain), metric.contraction, metric.input_gain)
     return Premise("plant_gain", "lipschitz", claim)
 
 
@@ -61,8 +60,8 @@ def conditions(mpc: Mpc, metric: Metric) -> tuple[Condition, Condition]:
     step = mpc.plant.dynamics()  # the Jacobian misses a tie between constants, which makes it no function
     ties = [n for n in walk(step) if n.op is Op.STEP and n.data not in ("if", fn.SEAM) and not variables([n])]
     single = [*step, *(Node(Op.SPIKE, tie.args) for tie in ties)]
-    whole = Every((norm_within(states, constant(metric.contraction)), *map(defined, single)))
-    return whole, norm_within(inputs, constant(metric.input_gain))
+    whole = Every((states.within(metric.contraction), *map(defined, single)))
+    return whole, inputs.within(metric.input_gain)
 
 
 def broken(mpc: Mpc, metric: Metric, pair: Steep) -> bool:
@@ -74,9 +73,9 @@ def broken(mpc: Mpc, metric: Metric, pair: Steep) -> bool:
     moves = minus(*sides)
     error, after = moves[:width], moves[-width:]
     spare = minus(moves[width:-width], fn.times(metric.gain, error))
-    parts = fn.times(metric.frame, after), fn.times(metric.frame, error), spare
-    grown, size, disturbance = (fn.sqrt(squared_norm(part)) for part in parts)
-    return bool(kernel.enclose([grown - metric.contraction * size - metric.input_gain * disturbance], {})[0][0] > 0)
+    grown, before = (fn.sqrt(squared_norm(fn.times(metric.frame, part))) for part in (after, error))
+    excess = grown - metric.contraction * before - metric.input_gain * size(mpc.error, spare)
+    return bool(kernel.enclose([excess], {})[0][0] > 0)
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: PlantGain) -> tuple[Theorem, ...]:

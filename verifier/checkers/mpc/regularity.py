@@ -20,7 +20,7 @@ from verifier.bounds.sets.partition import Method
 from verifier.bounds.taylor_models import kernel
 from verifier.bounds.taylor_models.tape import Tape, lower
 from verifier.checkers.claims import Certificate, Claim, Premise, Theorem, Vector, require, subject
-from verifier.checkers.mpc.algebra import minus, solved, squared_norm
+from verifier.checkers.mpc.algebra import minus, size_bound, solved
 from verifier.checkers.mpc.convexity import Convexity, confirm, stage_weights
 from verifier.checkers.mpc.tube import Design, Tube, planned, quantities, tube
 from verifier.checkers.propagation import Patch
@@ -29,7 +29,7 @@ from verifier.problem.conditions import Condition, Every, at_most, below, violat
 from verifier.problem.derivatives import jacobian
 from verifier.problem.digits import interval
 from verifier.problem.graph import Array, Node, substitute, total, variable
-from verifier.problem.model import Guarantee, Loop, Mpc, ends, names
+from verifier.problem.model import Bound, Guarantee, Loop, Mpc, ends, names
 
 BATCH, BATCH_NUMBERS = 1024, 2**23
 """Cells are enclosed this many at a time, with at most so many numbers in their first sets."""
@@ -55,7 +55,10 @@ class Sketch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """The cells' lower and upper corners (cell, state), labels and radii."""
         require(len(self.cells.low) == len(mpc.Q), "its cells do not fit the plant")
         _, low, high = self.cells.cover().marked()
-        labels, radii = np.frombuffer(self.labels, "<u2"), np.frombuffer(self.radii, np.uint8) * (mpc.error / 256)
+        labels, radii = (
+            np.frombuffer(self.labels, "<u2"),
+            np.frombuffer(self.radii, np.uint8) * (mpc.error.radius / 256),
+        )
         require(len(low) == len(labels) == len(radii), "its cells do not fit its data")
         size = batch(mpc)
         for at in range(0, len(low), size):
@@ -139,9 +142,13 @@ def within_limits(plan: Tube, step: int, inputs: Sequence[Node]) -> list[Node]:
     ]
 
 
-def length(nodes: Sequence[Node]) -> Node:
-    """At least the 2-norm, on the whole cell."""
-    return fn.abs_bound(nodes[0]) if len(nodes) == 1 else fn.sqrt(squared_norm([*map(fn.abs_bound, nodes)]))
+def law_radius(error: Bound, shifts: Sequence[Node], gap: Node, moduli: Sequence[float]) -> Node:
+    """mpc.md, Theorem 2: at least the size of `shifts` + a, if the sum of `moduli` a^2 is at most the gap."""
+    if error.is_box:
+        return size_bound(
+            error, [fn.abs_bound(t) + fn.sqrt(fn.abs_bound(gap / d)) for t, d in zip(shifts, moduli, strict=True)]
+        )
+    return size_bound(error, shifts) + fn.sqrt(fn.abs_bound(gap / min(moduli)))
 
 
 def tops(tape: Tape, low: Array, high: Array, data: Array, method: Method) -> Array:
@@ -195,7 +202,7 @@ def plan_tape(plan: Tube, convexity: Convexity) -> Tape:
     spare = design.level - ellipsoids.value(design.cost, last)
     slope = [2 * (1 + multiplier) * x - p for x, p in zip(fn.times(design.cost, last), costates[-1], strict=True)]
     gaps += [multiplier * spare, fn.dot(slope, solved(design.cost, slope)) / (4 * (1 + multiplier))]
-    radius = length(shifts) + fn.sqrt(fn.abs_bound(total(gaps) / min(convexity.moduli[width:])))
+    radius = law_radius(mpc.error, shifts, total(gaps), convexity.moduli[width:])
     # mpc.md, local optima: the best plans in the box touch none of its sides, but for those that are limits.
     kept += [below(fn.sqrt(fn.abs_bound(total(gaps) / d)), clearance) for clearance, d in clearances]
     bounded = [at_most(total([*map(fn.absolute, fn.times(convexity.weights, p))]), 1) for p in costates]

@@ -14,19 +14,33 @@ from typing import Annotated
 
 import msgspec
 import numpy as np
-from flint import arb
+from flint import arb, arb_mat
 
 from verifier.bounds.matrices import ellipsoids, intervals
+from verifier.bounds.matrices.definiteness import norm_within
 from verifier.bounds.matrices.intervals import above, below
 from verifier.bounds.taylor_models import kernel
 from verifier.checkers.claims import Matrix, Rejected, require
 from verifier.checkers.local import equilibrium
 from verifier.checkers.local.equilibrium import Equilibrium
-from verifier.checkers.mpc.algebra import basis, minus, shaped, solved
+from verifier.checkers.mpc.algebra import basis, minus, shaped, solved, squared_box_gain
 from verifier.problem import functions as fn
+from verifier.problem.conditions import Condition, at_most
 from verifier.problem.derivatives import along, jacobian
 from verifier.problem.graph import Array, Node, between, constant, substitute, variable
-from verifier.problem.model import Guarantee, Imitation, Loop, Mpc, Range, RobustMpc, Stability, ends, names, point
+from verifier.problem.model import (
+    Bound,
+    Guarantee,
+    Imitation,
+    Loop,
+    Mpc,
+    Range,
+    RobustMpc,
+    Stability,
+    ends,
+    names,
+    point,
+)
 
 MOST_MOVE = 0.02
 """Of each limit's width: how far a design may move the reference. Its law alone could lead to any rest point."""
@@ -40,7 +54,8 @@ FIXED_POINTS = 4096
 class Metric(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"input_gain": "push"}):
     """An error e has the size |`frame` e|, and the ancillary feedback adds `gain` e to the next plan's input.
 
-    Then a step multiplies its size by at most `contraction`, and an error of 1 in the input adds at most `input_gain`.
+    Then a step multiplies its size by at most `contraction`, and an error of size 1 in the input adds at most
+    `input_gain`. That size is the one of the MPC's bound on the error.
     """
 
     frame: Matrix
@@ -51,8 +66,8 @@ class Metric(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"i
 
 class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The terminal `cost` and `law`, and the plant's `rest` point under that law. Plans end at or below `level`, and
-    the law is needed up to `outer`. |frame e| is at most `stretch` |e|, and the cost at most (`spread` |frame e|)^2.
-    `steepest` has points of the limits where the plant nearly attains the metric's gains.
+    the law is needed up to `outer`. |frame e| is at most `stretch` times e's size as noise, and the cost at most
+    (`spread` |frame e|)^2. `steepest` has points of the limits where the plant nearly attains the metric's gains.
     """
 
     rest: Equilibrium
@@ -77,13 +92,31 @@ def quantities(mpc: Mpc) -> tuple[Range, ...]:
     return mpc.plant.states + mpc.plant.inputs
 
 
-def slopes(mpc: Mpc, metric: Metric) -> tuple[list[list[Node]], list[list[Node]]]:
-    """The columns of F (A + B K) F^-1, and the rows of F B."""
+@dataclass(frozen=True)
+class Slope:
+    """A matrix that a gain bounds: in the 2-norm, or on the vectors of a bound that is a box. mpc.md, boxes."""
+
+    rows: Sequence[Sequence[Node]]
+    on: Bound | None = None
+
+    def within(self, gain: float) -> Condition:
+        if self.on and self.on.is_box:
+            return at_most(squared_box_gain(self.rows, self.on), fn.square(constant(gain)))
+        return norm_within(self.rows, constant(gain))
+
+    def normed(self) -> Sequence[Sequence[Node]]:
+        """A matrix whose 2-norm is the gain."""
+        return [[fn.sqrt(squared_box_gain(self.rows, self.on))]] if self.on and self.on.is_box else self.rows
+
+
+def slopes(mpc: Mpc, metric: Metric) -> list[Slope]:
+    """mpc.md, Lemma 1: F (A + B K) F^-1, transposed, and F B."""
     plant, width = mpc.plant, len(mpc.plant.states)
     shaped(metric.frame, width, width), shaped(metric.gain, len(plant.inputs), width)
     moved, errors = fn.times(metric.frame, plant.dynamics()), [solved(metric.frame, axis) for axis in basis(width)]
     directions = [dict(zip(names(quantities(mpc)), [*e, *fn.times(metric.gain, e)], strict=True)) for e in errors]
-    return [along(moved, direction) for direction in directions], jacobian(moved, names(plant.inputs))
+    grown = [along(moved, direction) for direction in directions]
+    return [Slope(grown), Slope(jacobian(moved, names(plant.inputs)), mpc.error)]
 
 
 def least_norm(low: Array, high: Array) -> float:
@@ -103,7 +136,7 @@ def attained(mpc: Mpc, metric: Metric, steepest: Matrix) -> tuple[float, float]:
     shares = np.random.RandomState(0).uniform(-0.5, 1.5, (FIXED_POINTS, len(box)))  # NumPy never changes this stream
     points = np.vstack([given, np.clip(low + shares * (high - low), low, high)])
     values, found = {name: (x, x) for name, x in zip(names(box), points.T, strict=True)}, []
-    for rows in slopes(mpc, metric):
+    for rows in map(Slope.normed, slopes(mpc, metric)):
         bounds = kernel.enclose([entry for row in rows for entry in row], values, symbols=0)
         found.append(least_norm(*(end.reshape(len(points), len(rows), -1) for end in bounds)))
     return found[0], found[1]
@@ -111,7 +144,7 @@ def attained(mpc: Mpc, metric: Metric, steepest: Matrix) -> tuple[float, float]:
 
 def growth(mpc: Mpc, contraction: float, input_gain: float, stretch: float) -> list[arb]:
     """The size, in the metric, of one step's error and noise after each step of a plan."""
-    first = arb(input_gain) * mpc.error + arb(stretch) * mpc.noise
+    first = arb(input_gain) * mpc.error.radius + arb(stretch) * mpc.noise.radius
     return [*accumulate([contraction] * (mpc.horizon - 1), lambda size, factor: size * factor, initial=first)]
 
 
@@ -185,17 +218,27 @@ class Tube:
     @cached_property
     def limits(self) -> Array:
         """mpc.md, the problem: the tightened limits, with the axes (lower or upper, step of a plan, quantity)."""
-        metric, width, error = self.design.metric, self.width, arb(self.mpc.error)
+        metric, width = self.design.metric, self.width
         rows = intervals.balls(np.vstack([np.eye(width), metric.gain])) * intervals.inverse(metric.frame)
         reach = [sum((x.abs_upper() ** 2 for x in row), arb(0)).sqrt() for row in rows.tolist()]
         low, high = (end.tolist() for end in ends(quantities(self.mpc)))
-        cuts, stages = [arb(0)] * width + [error] * len(metric.gain), []
+        cuts, stages = [arb(0)] * width + [*map(arb, self.mpc.error.sides)], []
         for size in self.sizes:
             low = [above(end + cut) for end, cut in zip(low, cuts, strict=True)]
             high = [below(end - cut) for end, cut in zip(high, cuts, strict=True)]
             stages.append([low, high])
             cuts = [size * each for each in reach]
         return np.array(stages).transpose(1, 0, 2)
+
+
+def _stretches(mpc: Mpc, design: Design, frame: Array, gram: arb_mat) -> tuple[bool, float]:
+    """Whether the design's `stretch` is a bound, and a number that is at most the least such."""
+    if not mpc.noise.is_box:
+        enough = intervals.definite(intervals.diagonal([arb(design.stretch) ** 2] * len(frame)) - gram)
+        return enough, least_norm(frame[None], frame[None])
+    [gain] = Slope([[*map(constant, row)] for row in design.metric.frame], mpc.noise).normed()
+    [low], [high] = kernel.enclose(gain, {})
+    return bool(high <= design.stretch), float(low)
 
 
 def tube(mpc: Mpc, design: Design) -> Tube:
@@ -211,9 +254,10 @@ def tube(mpc: Mpc, design: Design) -> Tube:
     numbers = (metric.contraction, metric.input_gain, design.stretch, design.spread)
     require(0 < design.level <= design.outer and all(x >= 0 for x in numbers), "one of its numbers is out of range")
     gram = intervals.balls(frame).transpose() * intervals.balls(frame)
-    require(intervals.definite(intervals.diagonal([arb(design.stretch) ** 2] * width) - gram), "its stretch is too low")
+    enough, least = _stretches(mpc, design, frame, gram)
+    require(enough, "its stretch is too low")
     require(intervals.definite(gram * arb(design.spread) ** 2 - intervals.balls(cost)), "its spread is too low")
-    require(design.stretch <= arb(least_norm(frame[None], frame[None])) * MOST_STRETCH, "its stretch is too high")
+    require(design.stretch <= arb(least) * MOST_STRETCH, "its stretch is too high")
     equilibrium.check(*anchored(mpc, design.law), design.rest)
     plan, (low, high) = Tube(mpc, design), ends(quantities(mpc))
     moves = np.abs(plan.resting - mpc.reference)

@@ -20,17 +20,16 @@ from verifier.bounds.sets.splits import Bisection
 from verifier.bounds.taylor_models.kernel import Sets
 from verifier.bounds.taylor_models.tape import lower
 from verifier.checkers.claims import Premise, require
-from verifier.checkers.mpc.algebra import squared_norm
+from verifier.checkers.mpc.algebra import size, size_bound
 from verifier.checkers.mpc.convexity import Convexity, confirm
 from verifier.checkers.mpc.coverage import RADIUS, misses
 from verifier.checkers.mpc.mismatch import Missed
-from verifier.checkers.mpc.regularity import batch, length, needs_confined, plan_tape, table, tops
+from verifier.checkers.mpc.regularity import batch, needs_confined, plan_tape, table, tops
 from verifier.checkers.mpc.tightening import needs_robust
 from verifier.checkers.mpc.tube import Design, Tube, tube
 from verifier.checkers.probability.trajectories import Task
 from verifier.checkers.propagation import Indices, Mask, Patch, Propagation, ReachSets, Steps, covered
 from verifier.checkers.targets import any_flow
-from verifier.problem import functions as fn
 from verifier.problem.conditions import TRUE
 from verifier.problem.graph import Array, variable
 from verifier.problem.model import Imitation, Loop, ends
@@ -71,7 +70,8 @@ class Comparison:
 
     def __init__(self, loop: Loop, plan: Tube, convexity: Convexity, labels: bytes, method: Method, depth: int) -> None:
         data, errors = misses(loop, plan)
-        most, least = length(errors) + variable(RADIUS), fn.sqrt(squared_norm(errors)) - variable(RADIUS)
+        bound, radius = plan.mpc.error, variable(RADIUS)
+        most, least = size_bound(bound, errors) + radius, size(bound, errors) - radius
         self._tapes = plan_tape(plan, convexity), lower(data, watched=[most, -least])
         self.mpc, self.width, self.method, self.depth = plan.mpc, plan.width, method, depth
         self.labels, (self._low, high) = table(labels, self._tapes[0].inputs - self.width), ends(loop.states)
@@ -80,12 +80,12 @@ class Comparison:
 
     def judged(self, low: Array, high: Array, labels: Array) -> Indices:
         """mpc.md, Theorem 2: NEAR or FAR where each box's own label shows that of all its states, and else zero."""
-        found, size = np.zeros(len(low), np.intp), batch(self.mpc)
-        for part in (slice(at, at + size) for at in range(0, len(low), size)):
+        found, count = np.zeros(len(low), np.intp), batch(self.mpc)
+        for part in (slice(at, at + count) for at in range(0, len(low), count)):
             feasible, bounded, radius = tops(self._tapes[0], low[part], high[part], labels[part], self.method).T
             heads = np.column_stack([labels[part, : self._tapes[1].inputs - self.width - 1], radius])
             most, least = tops(self._tapes[1], low[part], high[part], heads, self.method).T * [[1], [-1]]
-            sides = np.select([most <= self.mpc.error, least > self.mpc.error], [NEAR, FAR])
+            sides = np.select([most <= self.mpc.error.radius, least > self.mpc.error.radius], [NEAR, FAR])
             found[part] = np.where((feasible <= 0) & (bounded <= 0), sides, 0)
         return found
 

@@ -106,7 +106,7 @@ class _Imitation:
         if not len((plans := plans[plans.solved]).cost):
             return ()
         slopes = np.linalg.norm(self.planner.sensitivities(plans)[:, : self.planner.count], 2, axis=(1, 2))
-        errors, allowed = self.falsifier.errors(plans), self.guarantee.mpc.error
+        errors, allowed = self.falsifier.errors(plans), self.guarantee.mpc.error.radius
         steep, far = (
             f"not tried; at {len(errors)} feasible states drawn, {what} reaches {figure(each.max(), 'nearest', 4)}, "
             f"at {place(self.loop.states, plans.states[each.argmax()])}"
@@ -149,7 +149,7 @@ class _Imitation:
         shares = np.minimum(np.geomspace(0.01, 30, SAMPLES), 1)[:, None]
         around = self.rest + shares * (rng.uniform(*ends(self.loop.states), (SAMPLES, plant.width)) - self.rest)
         plans = self.planner.solve(np.vstack([asked, around]))
-        good = plans[self.falsifier.errors(plans) < self.guarantee.mpc.error]
+        good = plans[self.falsifier.errors(plans) < self.guarantee.mpc.error.radius]
         if not len(good.cost):
             reason = "at no state that was drawn is the solver's plan within the error of the controller"
             return Search(shortfalls=(Shortfall("coverage", reason, ADVICE, cause=Cause.FAILS_IN_SIMULATION),))

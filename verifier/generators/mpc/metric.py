@@ -27,7 +27,7 @@ from verifier.problem.derivatives import jacobian
 from verifier.problem.digits import figure, percent
 from verifier.problem.evaluate import Evaluator
 from verifier.problem.graph import Array
-from verifier.problem.model import Mpc, ends, names
+from verifier.problem.model import Bound, Mpc, ends, names
 from verifier.runtime.budget import Budget, OutOfTime
 from verifier.simulation.sampling import climb, scatter
 
@@ -79,11 +79,19 @@ class Plant:
         return scatter(self.low, self.high, count, np.random.default_rng(0))
 
 
-def gains(slopes: Array, frame: Array, gain: Array) -> tuple[Array, Array]:
+def gain_on(bound: Bound, matrices: Array) -> Array:
+    """For each matrix, how much it grows a vector of size 1 in the bound's norm. mpc.md, boxes."""
+    if not bound.is_box:
+        return np.asarray(np.linalg.norm(matrices, 2, axis=(-2, -1)))
+    scaled = matrices * bound.sides
+    return np.asarray(np.sqrt(np.abs(scaled.swapaxes(-2, -1) @ scaled).sum(axis=(-2, -1))))
+
+
+def gains(mpc: Mpc, slopes: Array, frame: Array, gain: Array) -> tuple[Array, Array]:
     """At each point, the plant's gain from the state under the feedback, and from the input."""
     width = len(frame)
     closed = frame @ (slopes[:, :, :width] + slopes[:, :, width:] @ gain) @ np.linalg.inv(frame)
-    return np.linalg.norm(closed, 2, axis=(1, 2)), np.linalg.norm(frame @ slopes[:, :, width:], 2, axis=(1, 2))
+    return np.linalg.norm(closed, 2, axis=(1, 2)), gain_on(mpc.error, frame @ slopes[:, :, width:])
 
 
 def fit_metric(
@@ -110,12 +118,14 @@ def fit_metric(
             if power < np.inf:
                 budget.spend()
             frame, gain = unpack(numbers)
-            soft = (g.max() * np.linalg.norm(g / (g.max() + 1e-300), power) for g in gains(slopes, frame, gain))
+            soft = (
+                g.max() * np.linalg.norm(g / (g.max() + 1e-300), power) for g in gains(plant.mpc, slopes, frame, gain)
+            )
             return float(np.nan_to_num(np.log(objective(frame, gain, *soft)), nan=1e3, posinf=1e3, neginf=-1e3))
 
         numbers, chosen = np.zeros(len(upper[0]) + units.size), np.arange(0)
         for power in POWERS:
-            worst = [np.argsort(-found)[:8] for found in gains(everywhere, *unpack(numbers))]
+            worst = [np.argsort(-found)[:8] for found in gains(plant.mpc, everywhere, *unpack(numbers))]
             chosen = np.unique(np.concatenate([chosen, np.arange(256, 272), *worst]))
             with suppress(OutOfTime):
                 options = {"maxiter": 40, "maxfun": 2000}
@@ -145,12 +155,12 @@ class Measured:
 def find_plant_gain(plant: Plant, frame: Array, gain: Array, budget: Budget) -> Measured:
     def largest(which: int, points: Array) -> tuple[float, Array]:
         def score(points: Array) -> Array:
-            return gains(plant.slopes(points), frame, gain)[which]
+            return gains(plant.mpc, plant.slopes(points), frame, gain)[which]
 
         points, scores = climb(score, plant.low, plant.high, points, 20)
         return float(scores[0]), points[0]
 
-    mpc, samples, stretch = plant.mpc, plant.samples(2048), over(float(np.linalg.norm(frame, 2)))
+    mpc, samples, stretch = plant.mpc, plant.samples(2048), over(float(gain_on(plant.mpc.noise, frame)))
     seen, points = map(list, zip(*(largest(which, samples) for which in (0, 1)), strict=True))
     shape, partitions = (matrix(frame), matrix(gain)), []
     least = attained(mpc, Metric(*shape, 0.0, 0.0), matrix(np.array(points)))

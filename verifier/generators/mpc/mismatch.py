@@ -57,7 +57,7 @@ class Falsifier:
     def errors(self, plans: Plans) -> Array:
         """The controller's distance from the plans' first inputs; infinite where there is no plan."""
         inputs = values_at(self.loop, [*map(variable, names(self.loop.inputs))], plans.states).T
-        misses = np.linalg.norm(inputs - plans.inputs[:, : inputs.shape[1]], axis=1)
+        misses = self.guarantee.mpc.error.size(inputs - plans.inputs[:, : inputs.shape[1]])
         return np.where(plans.solved & (misses >= 0), misses, np.inf)
 
     def cheapest(self, plans: Plans) -> Plans:
@@ -89,7 +89,7 @@ class Falsifier:
         states = np.vstack([starts, *(Rollout(Simulator(loop), starts, noises).advance(steps)[0] if steps else ())])
         rows = np.flatnonzero(np.isfinite(states).all(axis=1))
         plans = self.planner.solve(states[rows])
-        errors, allowed = self.errors(plans), self.guarantee.mpc.error
+        errors, allowed = self.errors(plans), self.guarantee.mpc.error.radius
         first = rows // len(starts) == (rows // len(starts))[np.argmax(errors > CLEAR * allowed)]
         order = np.lexsort((-errors, ~(first & (errors > CLEAR * allowed))))
         chosen = order[:SCANNED][errors[order[:SCANNED]] > allowed]
@@ -108,12 +108,14 @@ class Falsifier:
             return self.worst(np.array([self.planner.plan.design.rest.low]), STEPS, scan=True)
         low, high = ends(self.guarantee.start)
         starts = np.vstack([suspects, scatter(low, high, 1024, np.random.default_rng(0))])
-        starts, _ = climb(lambda x: self.errors(self.planner.solve(x)), low, high, starts, 4, self.guarantee.mpc.error)
+        starts, _ = climb(
+            lambda x: self.errors(self.planner.solve(x)), low, high, starts, 4, self.guarantee.mpc.error.radius
+        )
         others = scatter(low, high, TRAJECTORIES, np.random.default_rng(1))
         return self.worst(starts) or self.worst(np.vstack([starts, others]), STEPS, scan=True)
 
     def shortfall(self, miss: Miss) -> Shortfall:
-        where, allowed = f"at {place(self.loop.states, miss.plan.states[0])}", self.guarantee.mpc.error
+        where, allowed = f"at {place(self.loop.states, miss.plan.states[0])}", self.guarantee.mpc.error.radius
         if len(miss.noises):
             where += f", which the loop reaches in {len(miss.noises)} steps from {place(self.loop.states, miss.start)}"
         if not miss.plan.solved[0]:
@@ -124,6 +126,7 @@ class Falsifier:
             reason = f"the controller is undefined {where}"
             return Shortfall("coverage", reason, "exclude that state by `from`", cause=Cause.UNDEFINED)
         error = figure(miss.error, "nearest", digits_apart(miss.error, allowed, 4))
+        error += " times its bound" * self.guarantee.mpc.error.is_box
         reason = f"{where}, the controller is {error} from the best plan that the solver found"
         return Shortfall("coverage", reason, ADVICE, allowed - miss.error, Cause.FAILS_IN_SIMULATION)
 

@@ -233,7 +233,7 @@ class Planner:
 
         self._spans = self.most - self.least
         nominal = np.array(linearised(rest))[:, width:]
-        bend = np.diag(np.array(mpc.R) + nominal.T @ np.array(design.cost) @ nominal)
+        bend = np.diag(np.add(mpc.R, mpc.rate_penalty or 0.0) + nominal.T @ np.array(design.cost) @ nominal)
         self._unit = float(np.nan_to_num(bend @ self._spans[: self.count] ** 2)) or design.level
         """Of cost: about that of one step's inputs, each moved across its limits."""
         shares = kind.sym("shares", len(self.least))

@@ -56,7 +56,7 @@ class Sketcher(TreeRefinement):
 
     def __init__(self, loop: Loop, planner: Planner, convexity: Convexity, budget: Budget) -> None:
         super().__init__(Tree(*ends(loop.states)), budget)
-        self.planner, self.convexity, self.error = planner, convexity, planner.plan.mpc.error
+        self.planner, self.convexity, self.error = planner, convexity, planner.plan.mpc.error.radius
         self.tapes = plan_tape(planner.plan, convexity), error_tape(loop, planner.plan)
         self.width = len(loop.states)
         self.head = self.tapes[1].inputs - self.width - 1

@@ -16,7 +16,7 @@ import numpy as np
 from verifier.checkers.mpc.convexity import stage_weights
 from verifier.checkers.mpc.tube import MOST_MOVE, Design, Metric, anchored
 from verifier.generators.local.equilibrium import find_rest_point
-from verifier.generators.mpc.metric import Measured, Plant, find_plant_gain, fit_metric, over, tidied, tidy
+from verifier.generators.mpc.metric import Measured, Plant, find_plant_gain, fit_metric, gain_on, over, tidied, tidy
 from verifier.generators.search.answer import Cause, Shortfall
 from verifier.generators.search.arrays import matrix
 from verifier.generators.search.shortfalls import place
@@ -128,12 +128,16 @@ class TerminalSet:
     def tightenings(
         self, frame: Array, gain: Array, contraction: float, input_gain: float, error: float
     ) -> tuple[Array, float]:
-        """How much each limit shrinks by the last step, and how far a disturbance can move a plan's last radius."""
+        """How much each limit shrinks by the last step, and how far a disturbance can move a plan's last radius.
+
+        `error` takes the place of the radius of the MPC's bound.
+        """
         mpc, width = self.plant.mpc, len(frame)
         powers = contraction ** np.arange(mpc.horizon, dtype=float)
-        size = input_gain * error + np.linalg.norm(frame, 2) * mpc.noise
+        size = input_gain * error + gain_on(mpc.noise, frame) * mpc.noise.radius
         reach = np.linalg.norm(np.vstack([np.eye(width), gain]) @ np.linalg.inv(frame), axis=1)
-        shrinkage = size * powers[:-1].sum() * reach + error * (np.arange(len(reach)) >= width)
+        shrinkage = size * powers[:-1].sum() * reach
+        shrinkage[width:] += error * np.array(mpc.error.sides if mpc.error.is_box else 1.0)
         return shrinkage, float(size * powers[-1] * self.spread(frame))
 
     def levels(self, metric: Metric, error: float) -> tuple[bool, float, float]:
@@ -165,7 +169,7 @@ class TerminalSet:
 
         def share(frame: Array, gain: Array, contraction: float, input_gain: float) -> float:
             shrinkage, need = self.tightenings(
-                frame, gain, contraction, input_gain, self.plant.mpc.error or 1e-9 * self.widest
+                frame, gain, contraction, input_gain, self.plant.mpc.error.radius or 1e-9 * self.widest
             )
             shares = np.append((shrinkage + self.extents * need / shrink) / self.distances, need / shrink / radius)
             return float(np.linalg.norm(shares, 4))
@@ -179,16 +183,17 @@ class Designed:
     terminal: TerminalSet
     gains: Measured
 
-    def largest_error(self) -> float | None:
-        """The largest approximation error that seems to pass with this cost and metric."""
+    def largest_error(self) -> list[float]:
+        """The largest approximation error that seems to pass with this cost and metric: a radius, sides, or nothing."""
         error = self.terminal.plant.mpc.error
 
         def passes(trial: float) -> bool:
             return self.terminal.levels(self.design.metric, trial)[0]
 
-        return (
-            tidy(_largest(passes, 1e-6 * error, error, 14), 3, ROUND_FLOOR) if error and passes(1e-6 * error) else None
-        )
+        if not (error.radius and passes(1e-6 * error.radius)):
+            return []
+        radius = _largest(passes, 1e-6 * error.radius, error.radius, 14)
+        return [tidy(radius * unit, 3, ROUND_FLOOR) for unit in (error.sides if error.is_box else [1.0])]
 
 
 def _regulator(plant: Plant, cost: Array | None) -> tuple[Array, Array]:
@@ -246,9 +251,9 @@ def find_design(mpc: Mpc, budget: Budget) -> Designed | Shortfall:
             frame, gain = fit_metric(plant, starts, terminals[len(terminals) // 2].tube_share(), budget.share(0.5))
         gains = find_plant_gain(plant, frame, gain, budget.share(GAIN_SHARE))
         metric = gains.metric
-        options = [(terminal, *terminal.levels(metric, mpc.error)) for terminal in terminals]
+        options = [(terminal, *terminal.levels(metric, mpc.error.radius)) for terminal in terminals]
     sizes = [passes * level / terminal.cost[0, 0] for terminal, passes, level, _ in options]
     terminal, _, level, outer = options[int(np.argmax(np.array(sizes) >= NEARLY_LARGEST * max(sizes)))]
-    norms = over(float(np.linalg.norm(frame, 2))), over(terminal.spread(frame))
+    norms = over(float(gain_on(mpc.noise, frame))), over(terminal.spread(frame))
     design = Design(rest, matrix(terminal.cost), matrix(law), level, outer, metric, *norms, gains.steepest)
     return Designed(design, terminal, gains)

@@ -97,10 +97,12 @@ def _closed_forms(plan: Tube, designed: Designed) -> Iterator[Shortfall]:
         return
     with np.errstate(all="ignore"):
         largest = designed.largest_error()
-    remedies = "lower `noise` or change `horizon`" if mpc.noise else "change `horizon`"
+    remedies = "lower `noise` or change `horizon`" if mpc.noise.radius else "change `horizon`"
     advice = f"no `approximation_error` was found to pass with this design; {remedies}"
     if largest:
-        advice = f"lower `approximation_error` to {figure(largest, 'down')}, the largest that seems to pass"
+        sides = ", ".join(figure(side, "down") for side in largest)
+        sides = f"[{sides}]" if mpc.error.is_box else sides
+        advice = f"lower `approximation_error` to {sides}, the largest that seems to pass"
     advice += ', or set tightening = "tube"' * (mpc.tightening != "tube")
     advice += ", or leave out `terminal_level` and `terminal_cost`" * bool(mpc.terminal_level or mpc.terminal_cost)
     quantities = names(mpc.plant.states + mpc.plant.inputs)

@@ -93,8 +93,7 @@ def _following(
             np.stack([run.values[r.name][step, good] for r in it], axis=1) for it in (loop.states, loop.inputs)
         )
         plans, steps = planner.solve(states), steps + 1
-        errors = np.linalg.norm(inputs - plans.inputs[:, : len(loop.inputs)], axis=1)
-        good[good] = plans.solved & (errors <= guarantee.mpc.error)
+        good[good] = plans.solved & (guarantee.mpc.error.share(inputs - plans.inputs[:, : len(loop.inputs)]) <= 1)
     return good, f"follow the MPC at each of {steps} steps that were compared"
 
 

@@ -263,7 +263,7 @@ def _planned(entry: _Entry) -> RobustMpc | Imitation:
         raise BadInput(f"kind = {shown(entry.keys['kind'])} is about an MPC; add an [mpc] table")
     if entry.keys["kind"] == "robust_mpc":
         return RobustMpc(name=entry.name, mpc=entry.mpc)
-    if not entry.mpc.error:
+    if not entry.mpc.error.radius:
         raise BadInput("no controller can be shown to have no error at all; raise mpc.approximation_error above zero")
     start = entry.start() if "from" in entry.keys else None
     return Imitation(name=entry.name, mpc=entry.mpc, start=start, share=entry.share())

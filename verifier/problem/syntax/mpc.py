@@ -6,7 +6,7 @@ from flint import fmpq, fmpq_mat
 
 from verifier.problem.errors import BadInput, shown
 from verifier.problem.graph import Op, variable, variables
-from verifier.problem.model import CLOCK, Loop, Mpc, Range, Rows, names
+from verifier.problem.model import CLOCK, Bound, Loop, Mpc, Range, Rows, names
 from verifier.problem.syntax.declarations import fixed
 from verifier.problem.syntax.expressions import meaning
 from verifier.problem.syntax.fields import Table, at, one_of, whole, with_keys
@@ -33,19 +33,24 @@ def read_mpc(value: object, loop: Loop, scope: Scope) -> tuple[Mpc, Loop]:
         horizon=horizon,
         reference=_reference(keys["reference"], loop, scope),
         Q=_weights(keys, "Q", states, scope, strict=False),
-        R=_weights(keys, "R", inputs, scope, strict=True),
-        error=_amount(keys, "approximation_error", scope),
-        noise=_amount(keys, "noise", scope),
+        R=_weights(keys, "R", inputs, scope, strict="rate_penalty" not in keys),
+        error=_bound(keys, "approximation_error", loop.inputs, scope),
+        noise=_bound(keys, "noise", loop.states, scope),
         tightening=tightening,
     )
+    if mpc.error.is_box and not all(mpc.error.sides):
+        raise BadInput("approximation_error: an entry is zero; give each input a bound above zero, or write one 0")
     if "terminal_cost" in keys:
         mpc = replace(mpc, terminal_cost=_weights(keys, "terminal_cost", states, scope, strict=True))
     if "terminal_level" in keys:
-        mpc = replace(mpc, terminal_level=_amount(keys, "terminal_level", scope))
+        with at("terminal_level"):
+            mpc = replace(mpc, terminal_level=_amount(keys["terminal_level"], scope))
         if not mpc.terminal_level:
             raise BadInput("terminal_level: it must be above zero; leave it out to have one chosen")
     if "rate_penalty" in keys:
         mpc = replace(mpc, rate_penalty=_weights(keys, "rate_penalty", inputs, scope, False), memory=_memory(loop))
+        if _least_sign(mpc.R, mpc.rate_penalty or ()) <= 0:
+            raise BadInput("R: with rate_penalty it leaves some input free of cost; raise the diagonal of either")
         if not (mpc.closing or mpc.memory) and any(map(any, mpc.rate_penalty or ())):
             raise BadInput(
                 "rate_penalty: the given terminal_cost cannot price a plan's last input, since no state holds it; "
@@ -72,11 +77,23 @@ def _suitable(loop: Loop) -> None:
             raise BadInput(f"an MPC needs finite limits with room between them; give {shown(r.name)} such limits")
 
 
-def _amount(keys: Table, key: str, scope: Scope) -> float:
+def _amount(value: object, scope: Scope) -> float:
+    if not 0 <= (amount := fixed(value, scope)) < 1e100:
+        raise BadInput(f"{amount!r} is negative or too large; write a number from 0 to 1e100")
+    return amount
+
+
+def _bound(keys: Table, key: str, channels: tuple[Range, ...], scope: Scope) -> Bound:
+    """A ball from one number, and a box from a list."""
     with at(key):
-        if not 0 <= (value := fixed(keys[key], scope)) < 1e100:
-            raise BadInput(f"{value!r} is negative or too large; write a number from 0 to 1e100")
-        return value
+        if not isinstance(value := keys[key], list):
+            return Bound((_amount(value, scope),) * len(channels))
+        if len(value) != len(channels):
+            raise BadInput(
+                f"expected a number, or a list with one for each of {', '.join(names(channels))}; found {shown(value)}"
+            )
+        sides = tuple(_amount(entry, scope) for entry in value)
+        return Bound(sides, is_box=any(sides))
 
 
 def _reference(value: object, loop: Loop, scope: Scope) -> tuple[float, ...]:
@@ -110,11 +127,17 @@ def _weights(keys: Table, key: str, size: int, scope: Scope, strict: bool) -> Ro
             raise BadInput("an entry is above 1e100; rescale the cost")
         if matrix != tuple(zip(*matrix, strict=True)):
             raise BadInput("the matrix is not symmetric; make each entry equal to its mirror image")
-        # The eigenvalues are real, so none is negative just when det(s I + matrix) has no negative coefficient.
-        signs = (-fmpq_mat([[fmpq(*x.as_integer_ratio()) for x in row] for row in matrix])).charpoly().coeffs()
-        if min(signs) < 0 or (strict and signs[0] == 0):
+        if _least_sign(matrix) < strict:
             raise BadInput(f"the matrix is not positive {'' if strict else 'semi'}definite; raise its diagonal")
         return matrix
+
+
+def _least_sign(*terms: Rows) -> int:
+    """Of the eigenvalues of a sum of symmetric matrices."""
+    first, *others = (fmpq_mat([[fmpq(*x.as_integer_ratio()) for x in row] for row in term]) for term in terms)
+    # The eigenvalues are real, so none is negative just when det(s I + matrix) has no negative coefficient.
+    signs = (-sum(others, first)).charpoly().coeffs()
+    return -1 if min(signs) < 0 else int(signs[0] > 0)
 
 
 def _memory(loop: Loop) -> tuple[int, ...]:
@@ -129,9 +152,10 @@ def _memory(loop: Loop) -> tuple[int, ...]:
     return () if missing else tuple(holders[variable(name)] for name in names(loop.inputs))
 
 
-def _noisy(loop: Loop, noise: float) -> Loop:
-    if not noise:
+def _noisy(loop: Loop, noise: Bound) -> Loop:
+    if not noise.radius:
         return loop
-    ranges = tuple(Range(f"noise[{name}]", -noise, noise) for name in names(loop.states))
-    moved = {s.name: loop.next[s.name] + variable(r.name) for s, r in zip(loop.states, ranges, strict=True)}
-    return replace(loop, disturbances=ranges, next=moved, noise=noise)
+    ranges = {s.name: Range(f"noise[{s.name}]", -x, x) for s, x in zip(loop.states, noise.sides, strict=True) if x}
+    moved = {name: loop.next[name] + variable(r.name) for name, r in ranges.items()}
+    ball = None if noise.is_box else noise.radius
+    return replace(loop, disturbances=tuple(ranges.values()), next={**loop.next, **moved}, noise=ball)

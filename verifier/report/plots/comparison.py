@@ -15,7 +15,9 @@ from verifier.report.plots.charts import HEIGHT, LOW, WIDTH, Chart, Layer, Plot
 from verifier.simulation.comparison import Comparison
 from verifier.simulation.trajectories import Trajectories
 
-ERROR = "distance from the MPC's law"
+
+def _error(comparison: Comparison) -> str:
+    return "distance from the MPC's law" + ", as a share of its bound" * comparison.allowed.is_box
 
 
 def _spread(numbers: Array) -> str:
@@ -28,13 +30,14 @@ def _spread(numbers: Array) -> str:
 
 def sentences(comparison: Comparison) -> list[str]:
     runs, errors = {"controller": comparison.controlled, "MPC": comparison.planned}, comparison.errors
+    allowed = comparison.allowed.radius
     broken = [f"{int((run.breaches() < np.inf).sum())} under the {name}" for name, run in runs.items()]
     return [
         f"{errors.shape[1]:,} starts and {len(errors) - 1:,} steps, with the same noise under controller and MPC.",
         f"Trajectories that break a condition or lose their plan: {' and '.join(broken)}.",
-        f"The controller's {ERROR}: {_spread(errors)}.",
-        f"Of {errors.size:,} states, it is above {words.exact(comparison.allowed)} "
-        f"at {int((errors > comparison.allowed).sum()):,}, and the MPC has no plan at {int(np.isnan(errors).sum()):,}.",
+        f"The controller's {_error(comparison)}: {_spread(errors)}.",
+        f"Of {errors.size:,} states, it is above {words.exact(allowed)} "
+        f"at {int((errors > allowed).sum()):,}, and the MPC has no plan at {int(np.isnan(errors).sum()):,}.",
         *(f"Milliseconds a step, {name}: {_spread(1e3 * times)}." for name, times in comparison.seconds.items()),
         "A simulation proves nothing.",
     ]
@@ -59,6 +62,8 @@ def chart(loop: Loop, guarantee: Guarantee | None, comparison: Comparison) -> Ch
         drawn.append(Plot(x, y, trajectories.lines(x, y, runs, False)))
     times, errors = comparison.controlled.times[:, None], comparison.errors
     x, y = charts.axis(requirements.TIME, [times], WIDTH, 0.02), charts.axis("error", [errors, 0.0], LOW)
-    drawn.append(Plot(x, y, [Layer("controller", "simulated", charts.curves(x, y, times, errors[:, :400]))], ERROR))
+    drawn.append(
+        Plot(x, y, [Layer("controller", "simulated", charts.curves(x, y, times, errors[:, :400]))], _error(comparison))
+    )
     some = f" The first {trajectories.MOST_CURVES} are drawn." * (errors.shape[1] > trajectories.MOST_CURVES)
     return Chart("The controller beside the MPC", " ".join(sentences(comparison)) + some, drawn)
