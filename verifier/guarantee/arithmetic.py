@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from verifier.bounds.execution import execution_bounds
 from verifier.bounds.matrices.intervals import balls, norm
-from verifier.bounds.taylor_models.kernel import enclose
 from verifier.checkers.claims import Region
 from verifier.checkers.local.core import RestPoint
 from verifier.guarantee.verdict import Finding
 from verifier.problem.graph import Array, variables
 from verifier.problem.model import CLOCK, Guarantee, Lipschitz, Loop, Reach, RobustMpc, box_of, boxes_of, ends, names
 from verifier.problem.rounding import formats, is_quantised, nodes_in
-from verifier.problem.sensitivities import execution_errors, network_outputs
+from verifier.problem.sensitivities import network_outputs
 
 HALVINGS = 6
 MOST_OUTPUTS = 32
@@ -51,7 +51,7 @@ def rounding_bound(loop: Loop, guarantee: Guarantee, regions: Sequence[Region] =
     box = boxes_of(names(loop.states), low, high)
     others = box_of(loop.parameters + loop.disturbances)
     others[CLOCK] = 0.0, guarantee.horizon if isinstance(guarantee, Reach) else 0.0
-    bound = float(enclose(execution_errors(outputs), box | others, symbols=0)[1].max())
+    bound = float(execution_bounds(outputs, box | others).max())
     return bound if bound < math.inf else math.inf
 
 

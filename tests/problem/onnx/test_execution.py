@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from verifier.bounds.execution import execution_bounds
 from verifier.bounds.taylor_models import kernel
 from verifier.bounds.taylor_models.tape import lower
 from verifier.problem.errors import BadInput
@@ -158,7 +159,9 @@ def test_random_networks(name, style, trials=4):
         at_points = {name: (x, x) for name, x in columns.items()}
         low, high = kernel.enclose(exact(network.results), at_points)
         bound = kernel.enclose(execution_errors(network.results), at_points)[1]
-        assert not (np.maximum(low - np.array(runs, dtype=float), np.array(runs, dtype=float) - high) > bound).any()
+        off = np.maximum(low - np.array(runs, dtype=float), np.array(runs, dtype=float) - high)
+        assert not (off > bound).any()
+        assert not (off > execution_bounds(network.results, at_points)).any()
     assert np.mean(known) > 0.5  # float16 may overflow
 
 

@@ -200,13 +200,16 @@ def _shared(order: Sequence[Node], rows: Mapping[bytes, list[Node]], carried: Se
     return {key for key, count in Counter([node.key for node in uses]).items() if count > 1}
 
 
-def with_mlps(roots: Sequence[Node], only_constant: bool = False) -> list[Node]:
-    """The same values, with each multilayer perceptron as one layer whose data is an `Mlp`. No evaluator reads it."""
+def mlp_outputs(roots: Sequence[Node], only_constant: bool = False) -> dict[Node, Node]:
+    """As `extraction.fused`. One that reads another comes after it."""
     order, fixed, rows = _ordered(roots)
     outputs = fused(order, rows, plain_networks(order, rows, roots, fixed))
-    if only_constant:
-        outputs = {old: new for old, new in outputs.items() if all(arg.key in fixed for arg in new.args[0].args)}
-    return replace_nodes(roots, outputs) if outputs else list(roots)
+    return {old: new for old, new in outputs.items() if not only_constant or fixed >= {x.key for x in new.args[0].args}}
+
+
+def with_mlps(roots: Sequence[Node], only_constant: bool = False) -> list[Node]:
+    """The same values, with each multilayer perceptron as one layer whose data is an `Mlp`. No evaluator reads it."""
+    return replace_nodes(roots, outputs) if (outputs := mlp_outputs(roots, only_constant)) else list(roots)
 
 
 def lower(
