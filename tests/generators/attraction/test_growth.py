@@ -30,7 +30,7 @@ def test_a_wide_perceptron_is_enclosed_as_a_whole(widths):
 
 @pytest.mark.parametrize(("widths", "symbols"), [((128, 128), False), ((48,) * 6, True)])
 def test_otherwise_only_a_deep_network_gets_a_symbol_for_each_neuron(monkeypatch, widths, symbols):
-    monkeypatch.setattr(schemes, "mlps_pay", lambda roots: False)
+    monkeypatch.setattr(schemes, "mlps_pay", lambda roots, narrow: False)
     loop = random_loop(0, 4, widths, "tanh", "discrete")[0]
     assert cheapest_sharing(Tuning(loop), np.zeros(4), np.ones(4)).symbols == symbols
 

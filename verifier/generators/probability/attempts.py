@@ -67,7 +67,7 @@ def needed(count: int, hits: int, misses: int, wanted: Probability) -> float:
 def affordable(experiment: Experiment, starts: Array, wanted: Probability, budget: Budget) -> int:
     """The most samples to draw. The check follows them, in the time that the search leaves."""
     began = time.monotonic()
-    if (experiment.fates(starts[:TRIAL], starts[:TRIAL]) == Fate.UNDECIDED).all():  # this also builds the tapes
+    if (fates(experiment, starts[:TRIAL], starts[:TRIAL]) == Fate.UNDECIDED).all():  # this also builds the tapes
         return BLOCK
     if (time.monotonic() - began) * len(starts) / TRIAL > PILOT_SHARE * budget.left:
         starts = starts[: 4 * TRIAL]

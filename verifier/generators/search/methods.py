@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from verifier.bounds.flowpipes.guards import levels
 from verifier.bounds.sets.partition import Method, Obligation
-from verifier.bounds.taylor_models.mlp.extraction import Mlp
-from verifier.bounds.taylor_models.tape import with_mlps
+from verifier.bounds.taylor_models.tape import mlp_outputs
 from verifier.problem.choices import jumps_with
 from verifier.problem.graph import SMOOTH, Node, Op, walk
 from verifier.problem.model import Loop, names
@@ -22,7 +21,7 @@ CELLS_WITHOUT_SYMBOLS = 30_000
 FEW_SYMBOLS, NARROW, WIDE = 32, 16, 128
 """So few symbols are always kept. A backward pass never pays on a narrow network, and a layer deeper if wide."""
 WHOLE = 48
-"""On a partition, a wider perceptron is enclosed as a whole. A narrower one gains more from its neurons' intervals."""
+"""On a partition or a point, a wider perceptron is enclosed whole. A narrower one gains from its neurons' intervals."""
 MOST_CHOICES = 7
 """Each undecided step that is tried both ways doubles a cell's cost."""
 MOST_GUARDS = 500
@@ -36,7 +35,7 @@ def methods(task: Obligation, most: int, quadratic: bool) -> list[tuple[Method, 
     order: Literal[1, 2] = 2 if axes <= (MOST_AXES if quadratic else FEW_AXES) else 1
     choices = min(axes + 3, MOST_CHOICES) if any(node.op is Op.STEP for node in nodes) else 0
     tight = Method(order, 2000, choices, backward_pays(nodes), squares=order == 2)
-    if _shape(nodes, SMOOTH | {Op.KINK})[1] > WHOLE and mlps_pay([task.violation]):
+    if mlps_pay([task.violation], WHOLE):
         return [(replace(tight, mlps=True), most)]
     # Each smooth neuron takes a symbol on every cell, which costs time. But an error of order three costs cells.
     symbols = min(sum(node.op in SMOOTH for node in nodes), task.program(tight).new_symbols)
@@ -69,20 +68,25 @@ def backward_pays(nodes: Sequence[Node]) -> bool:
 
     The backward pass undoes that at the outputs, but not in the hidden layers, where kinks suffer most from it.
     """
-    (depth, width), smooth = _shape(nodes, SMOOTH | {Op.KINK}), _shape(nodes, SMOOTH)[0] > 1
-    return width > NARROW and depth <= 2 + smooth + (width >= WIDE)
-
-
-def mlps_pay(roots: Sequence[Node]) -> bool:
-    """Whether there is a wide multilayer perceptron, to be enclosed as a whole. Its outputs' errors are then unrelated,
-    so not if a step compares them.
-    """
-    nodes = walk(roots)
-    if not any(node.op is Op.LAYER and len(node.args) > NARROW for node in nodes):
+    if not _has_layer(nodes, NARROW):
         return False
-    mlps = [node.data.widths for node in walk(with_mlps(roots)) if isinstance(node.data, Mlp)]
+    depth, width = _shape(nodes, SMOOTH | {Op.KINK})
+    return width > NARROW and depth <= 2 + (width >= WIDE) + (depth > 2 and _shape(nodes, SMOOTH)[0] > 1)
+
+
+def mlps_pay(roots: Sequence[Node], narrow: int = NARROW) -> bool:
+    """Whether there is a multilayer perceptron wider than `narrow`, to be enclosed as a whole. Its outputs' errors are
+    then unrelated, so not if a step compares them.
+    """
+    if not _has_layer(nodes := walk(roots), narrow):
+        return False
+    mlps = [row.args[0].data.widths for row in mlp_outputs(roots).values()]
     compared = any(node.op is Op.STEP for node in nodes) and any(widths[-1] > 1 for widths in mlps)
-    return not compared and any(max(widths) > NARROW for widths in mlps)
+    return not compared and any(max(widths) > narrow for widths in mlps)
+
+
+def _has_layer(nodes: Sequence[Node], narrow: int) -> bool:
+    return any(len(node.args) > narrow and node.op is Op.LAYER for node in nodes)
 
 
 def _shape(nodes: Sequence[Node], activations: frozenset[Op]) -> tuple[int, int]:

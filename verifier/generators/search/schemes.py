@@ -13,7 +13,7 @@ from verifier.bounds.flowpipes.flow import Scheme, Subdivision
 from verifier.bounds.flowpipes.taylor import Rule
 from verifier.bounds.taylor_models.kernel import Sets
 from verifier.generators.search.cost import FEW_NEURONS
-from verifier.generators.search.methods import backward_pays, mlps_pay
+from verifier.generators.search.methods import NARROW, WHOLE, backward_pays, mlps_pay
 from verifier.problem.derivatives import Motion
 from verifier.problem.functions import norm_terms
 from verifier.problem.graph import SMOOTH, Array, Op, variables, walk
@@ -62,11 +62,13 @@ class Tuning(Step):
         loop = self.loop
         count = len(loop.states) + len(loop.parameters) + 1
         count += len(loop.inputs) + len(loop.next) + 1 if loop.timing == "sampled" else 0
-        field = walk(loop.dynamics() if loop.timing == "continuous" else loop.derivative.values())
+        moves = loop.dynamics()
+        field = walk(moves if loop.timing == "continuous" else loop.derivative.values())
         moving = Motion(field, [*loop.derivative, CLOCK, *names(loop.disturbances)], 1).nodes
         kinks = sum(node.op is Op.KINK for node in Motion(field, loop.derivative, 1).nodes)
         neural = any(node.op is Op.LAYER for node in field)
-        backward = loop.timing != "continuous" and not self.symbols and backward_pays(walk(loop.dynamics()))
+        at_samples = loop.timing != "continuous" and not self.symbols
+        backward = at_samples and backward_pays(walk(moves))
         symbols = MOST_SYMBOLS if self.shares_errors or backward else 0
         kept = min(count + self.kept_per_state * (len(loop.states) + 2), MOST_SYMBOLS)
         plant = symbols if neural and self.symbols is not False and (kinks or self.symbols) else 0
@@ -86,7 +88,7 @@ class Tuning(Step):
             backward,
             sharp=True,
             guards=self.guards,
-            mlps=bool(wide) and loop.timing != "continuous" and not self.symbols and mlps_pay(loop.dynamics()),
+            mlps=at_samples and mlps_pay(moves, NARROW if wide else WHOLE),
         )
 
     def _attempts(self, kinks: int, neural: bool) -> tuple[Subdivision, ...]:
@@ -121,9 +123,9 @@ class Tuning(Step):
         return moves
 
     def for_points(self) -> Scheme:
-        return replace(
-            self, halvings=self.halvings + 1, tolerance=1e-6, kept_per_state=8, retries=6, symbols=False
-        ).scheme(0)
+        """The tightest, for one trajectory. An MLP as a whole would round its weights to float32."""
+        tight = replace(self, halvings=self.halvings + 1, tolerance=1e-6, kept_per_state=8, retries=6, symbols=False)
+        return msgspec.structs.replace(tight.scheme(0), mlps=False)
 
 
 def tune(loop: Loop, points: Array, longest: float = math.inf) -> Tuning:
