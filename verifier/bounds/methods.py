@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Literal, Protocol
 
 import msgspec
@@ -21,6 +22,8 @@ from verifier.bounds.taylor_models.tape import Tape, lower
 from verifier.problem.graph import Array, Node
 
 Symbols = Annotated[int, msgspec.Meta(ge=0, le=2000)]
+_lower = lru_cache(maxsize=8)(lower)
+"""A check mostly asks for the tapes that its search ended with. Nodes are equal only if their digests are."""
 
 
 class Program(Protocol):
@@ -70,7 +73,7 @@ class TaylorModels:
         return boxes(low, high, self.order, axes)
 
     def compile(self, inputs: Sequence[str], carried: Sequence[Node], watched: Sequence[Node]) -> TaylorProgram:
-        tape = lower(inputs, carried, watched, self.backward, self.squares, self.sharp, self.mlps)
+        tape = _lower(tuple(inputs), tuple(carried), tuple(watched), self.backward, self.squares, self.sharp, self.mlps)
         return TaylorProgram(tape, self.symbols, self.kept)
 
     def storage(self, axes: int) -> int:

@@ -248,6 +248,9 @@ def walk(roots: Iterable[Node]) -> list[Node]:
         for node in pending[-1]:
             if node.key not in seen:
                 seen.add(node.key)
+                if len(node.args) == 1 and node.args[0].key in seen:  # as most neurons are
+                    order.append(node)
+                    continue
                 path.append(node)
                 pending.append(iter(node.args))
                 break

@@ -38,9 +38,9 @@ def saturating(loop: Loop) -> list[str]:
         ranges = zip(*enclose([own.controller[r.name] for r in own.inputs], box, symbols=0), own.inputs, strict=True)
         return [r.low <= low and high <= r.high for low, high, r in ranges]
 
-    if not loop.controller or all(np.isinf([r.low, r.high]).all() for r in loop.inputs):
+    if not loop.controller or all(np.isinf([r.low, r.high]).all() for r in loop.inputs) or all(executed := kept(loop)):
         return []
-    return [r.name for r, a, b in zip(loop.inputs, kept(loop.ideal), kept(loop), strict=True) if a and not b]
+    return [r.name for r, a, b in zip(loop.inputs, kept(loop.ideal), executed, strict=True) if a and not b]
 
 
 def _complete(search: Searcher, loop: Loop, guarantee: Guarantee, budget: Budget) -> Search | None:
