@@ -32,7 +32,7 @@ from verifier.problem.graph import Array
 from verifier.problem.model import Guarantee, Imitation, Loop, Safety, Stability, ends
 from verifier.runtime.budget import UNLIMITED
 from verifier.simulation.failures import failures
-from verifier.simulation.sampling import around, in_regions, within_regions
+from verifier.simulation.sampling import around, in_regions, with_parameters, within_regions
 from verifier.simulation.step import choose_step
 from verifier.simulation.survival import longest_period, survivors
 
@@ -175,7 +175,7 @@ def _feasible(loop: Loop, guarantee: Any, finding: Finding, starts: Array) -> Ma
 def _safe(loop: Loop, guarantee: Any, finding: Finding, starts: Array) -> Mask:
     """Whether each start stays safe, until it is in the region or the simulation's work is spent."""
     regions, width = finding.regions + finding.assumed_regions, len(loop.states)
-    points = np.hstack([starts, np.tile(ends(loop.parameters)[0], (len(starts), 1))])
+    points = with_parameters(starts, ends(loop.parameters)[0])
     step = choose_step(loop, points, longest_period(loop, points))
     periods = int(np.clip(_substeps(loop) / (len(starts) << step.halvings), *SAFE_PERIODS))
     return survivors(step, guarantee, starts, periods, lambda points: in_regions(regions, points[:, :width]))
@@ -197,7 +197,7 @@ def _converges(loop: Loop, guarantee: Any, finding: Finding, starts: Array) -> M
         near[near] = in_regions(regions, states[near])
         return near | in_any(rests if loop.parameters and not loop.angles else [], states)
 
-    typical = np.hstack([starts, np.tile(ends(loop.parameters)[0], (len(starts), 1))])
+    typical = with_parameters(starts, ends(loop.parameters)[0])
     (low, high), keep = _outer(loop, regions), Every((loop.limits, relaxed(loop, guarantee).always))
     bounds, rest = (low - DIVERGED * (high - low), high + DIVERGED * (high - low)), np.mean((rests or boxes)[0], axis=0)
     return ~failures(choose_step(loop, typical), keep, arrived, starts, rest, bounds, _substeps(loop))

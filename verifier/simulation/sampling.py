@@ -1,6 +1,7 @@
 """Seeded samples of boxes and regions, and a random local search for a function's largest value."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,10 +21,15 @@ ON_FACE = 0.7
 """The chance that a boundary sample's coordinate is at an end of its range, where extremes usually are."""
 
 
-def finite(low: Array, high: Array) -> tuple[Array, Array]:
+def finite(low: Array, high: Array, reach: Array | float = FAR) -> tuple[Array, Array]:
     """The box, with infinite ends brought in to where a search can look."""
-    low = np.where(np.isinf(low), np.minimum(high, 0) - FAR, low)
-    return low, np.where(np.isinf(high), np.maximum(low, 0) + FAR, high)
+    low = np.where(np.isinf(low), np.minimum(high, 0) - reach, low)
+    return low, np.where(np.isinf(high), np.maximum(low, 0) + reach, high)
+
+
+def with_parameters(states: Array, values: Iterable[float]) -> Array:
+    """Each row of states, followed by these values of the unknown parameters."""
+    return np.hstack([states, np.tile([*values], (len(states), 1))])
 
 
 def scatter(low: Array, high: Array, count: int, rng: np.random.Generator) -> Array:
@@ -68,9 +74,13 @@ def within_regions(regions: Sequence[Region], count: int, rng: np.random.Generat
         return points[:0]
     inner, outer = np.resize(points[inside], points[:count].shape), points[:count]
     inner[inside[:count]] = outer[inside[:count]]
-    for _ in range(0 if inside[:count].all() else 8):
-        middle = inner / 2 + outer / 2
-        good = in_regions(regions, middle)[:, None]
+    return toward_edge(partial(in_regions, regions), inner, outer, 0 if inside[:count].all() else 8)
+
+
+def toward_edge(inside: Callable[[Array], NDArray[np.bool_]], inner: Array, outer: Array, halvings: int) -> Array:
+    """Each row of `inner`, moved by bisection toward that of `outer` as far as it stays `inside`."""
+    for _ in range(halvings):
+        good = inside(middle := inner / 2 + outer / 2)[:, None]
         inner, outer = np.where(good, middle, inner), np.where(good, outer, middle)
     return inner
 
@@ -93,12 +103,21 @@ def climb(
             break
         steps = rng.standard_normal((len(points), TRIES, len(low))) * rng.random((len(points), TRIES, 1))
         trials = np.clip(points[:, None] + steps * stride[:, None, None] * (high - low), low, high)
-        found = _known(score(trials.reshape(-1, len(low)))).reshape(len(points), TRIES)
-        better = found.max(axis=1) > scores
-        points[better] = trials[np.arange(len(points)), found.argmax(axis=1)][better]
-        scores, stride = np.maximum(scores, found.max(axis=1)), stride * np.where(better, AFTER_GAIN, AFTER_MISS)
+        stride *= np.where(improve(score, points, scores, trials), AFTER_GAIN, AFTER_MISS)
     best = np.argsort(-scores)
     return points[best], scores[best]
+
+
+def improve(score: Callable[[Array], Array], points: Array, scores: Array, trials: Array) -> NDArray[np.bool_]:
+    """Moves each point to the best of its `trials` (point, trial, axis) if that scores higher, and says which moved.
+
+    `points` and `scores` are changed in place.
+    """
+    found = _known(score(trials.reshape(-1, points.shape[1]))).reshape(trials.shape[:2])
+    better = found.max(axis=1) > scores
+    points[better] = trials[np.arange(len(points)), found.argmax(axis=1)][better]
+    scores[better] = found.max(axis=1)[better]
+    return better
 
 
 def _known(scores: Array) -> Array:

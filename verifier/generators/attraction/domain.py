@@ -26,7 +26,7 @@ from verifier.problem.graph import Array
 from verifier.problem.model import Loop, Stability, ends
 from verifier.runtime.budget import Budget
 from verifier.simulation.hitting import HittingTimes
-from verifier.simulation.sampling import scatter
+from verifier.simulation.sampling import scatter, with_parameters
 
 FAR = 100.0
 """Where a state has no limit, the region is sought this many times as far out as the core reaches."""
@@ -188,7 +188,7 @@ def search_domain(loop: Loop, guarantee: Stability, core: Core, budget: Budget) 
     points = rest + shares * (rng.uniform(low, high, (POINTS, len(rest))) - rest)
     typical = points if bounded and nearest > TINY_CORE else rest + np.clip(points - rest, -3 * reach, 3 * reach)
     typical = np.vstack([typical[:128], scatter(start[0], start[1], 64, rng)] if guarantee.start else [typical[:192]])
-    tuning = tune(loop, np.hstack([typical, np.tile(ends(loop.parameters)[0], (len(typical), 1))]))
+    tuning = tune(loop, with_parameters(typical, ends(loop.parameters)[0]))
     if guarantee.start and has_guards(loop):  # the largest region can do without the cells along a jump
         tuning = replace(tuning, guards=True)
     tuning = cheapest_sharing(tuning, rest, (high - low) / 4)

@@ -25,6 +25,7 @@ from verifier.problem.model import Loop, Stability, middles
 from verifier.problem.rounding import is_quantised
 from verifier.runtime.budget import Budget
 from verifier.simulation.hitting import FIRST_PATIENCE, LOST
+from verifier.simulation.sampling import with_parameters
 
 PATIENCE_FACTOR, LEAST_PATIENCE = 3, 100
 """A sample has this many times the slowest simulated arrival, and these periods more."""
@@ -64,7 +65,7 @@ def _traps(domain: SearchDomain, lost: Array) -> tuple[tuple[Trap, ...], int]:
     """Around where these starts end, for all values of the parameters; and the most periods that one took to enter."""
     loop, rest, traps, longest = domain.loop.exact.nominal(), (domain.core.low, domain.core.high), list[Trap](), 0
     simulator = replace(domain.tuning, loop=loop).simulator()
-    last = np.hstack([lost, np.tile([*middles(loop.parameters).values()], (len(lost), 1))])
+    last = with_parameters(lost, middles(loop.parameters).values())
     for _ in range(SETTLING // 100 * bool(len(lost))):
         last = simulator.run(last, 100)[0][-1]
     last = last[:, : len(loop.states)]

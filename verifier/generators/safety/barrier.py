@@ -35,7 +35,7 @@ from verifier.problem.model import Loop, Safety, ends, names
 from verifier.runtime.budget import Budget, OutOfTime
 from verifier.simulation.monitor import Monitor, first_clear
 from verifier.simulation.rollout import Rollout
-from verifier.simulation.sampling import admissible, climb, scatter
+from verifier.simulation.sampling import admissible, climb, scatter, toward_edge
 from verifier.simulation.simulator import Simulator
 
 SAMPLES, CLIMBS, SUSPECTS = 2048, 12, 3
@@ -81,10 +81,7 @@ class _Falsifier:
             outer, scale = rows[outside], np.maximum(self.high - self.low, 1e-300)
             gaps = np.abs((outer[:, None] - self.anchors) / scale)[..., : self.width].sum(axis=2)
             inner = np.hstack([self.anchors[gaps.argmin(axis=1), : self.width], outer[:, self.width :]])
-            for _ in range(HALVINGS):
-                good = self._inside(middle := inner / 2 + outer / 2)[:, None]
-                inner, outer = np.where(good, middle, inner), np.where(good, outer, middle)
-            rows[outside] = inner
+            rows[outside] = toward_edge(self._inside, inner, outer, HALVINGS)
         return rows
 
     def _trace(self, simulator: Simulator, monitor: Monitor, rows: Array) -> Array:

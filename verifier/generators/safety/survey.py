@@ -15,7 +15,7 @@ from verifier.problem.model import Loop, Safety, ends, middles
 from verifier.runtime.budget import Budget
 from verifier.simulation.monitor import Monitor
 from verifier.simulation.rollout import Rollout
-from verifier.simulation.sampling import scatter
+from verifier.simulation.sampling import finite, scatter, with_parameters
 from verifier.simulation.simulator import Simulator
 from verifier.simulation.survival import longest_period
 
@@ -53,10 +53,7 @@ class Survey:
 
 def window(loop: Loop) -> tuple[Array, Array]:
     """The limits, made finite. An angle has one turn."""
-    low, high = ends(loop.states)
-    reach = np.array([np.pi if state.angle else WINDOW for state in loop.states])
-    low = np.where(np.isinf(low), np.minimum(high, 0) - reach, low)
-    return low, np.where(np.isinf(high), np.maximum(low, 0) + reach, high)
+    return finite(*ends(loop.states), np.array([np.pi if state.angle else WINDOW for state in loop.states]))
 
 
 def _starts(loop: Loop, guarantee: Safety) -> Array:
@@ -72,7 +69,7 @@ def _starts(loop: Loop, guarantee: Safety) -> Array:
 def survey(loop: Loop, guarantee: Safety, budget: Budget) -> Survey:
     budget.progress("simulating")
     starts, width, angles = _starts(loop, guarantee), len(loop.states), list(loop.angles)
-    points = np.hstack([starts, np.tile([*middles(loop.parameters).values()], (len(starts), 1))])
+    points = with_parameters(starts, middles(loop.parameters).values())
     tuning, monitor = tune(loop, points, longest_period(loop, points)), Monitor.of(loop, guarantee)
     rollout, paths, before = Rollout(tuning.simulator(*monitor.margins), points), starts[None], np.inf
     while True:

@@ -15,7 +15,7 @@ from verifier.problem.conditions import Condition, violation
 from verifier.problem.evaluate import Evaluator
 from verifier.problem.graph import Array
 from verifier.problem.model import Range, ends, names
-from verifier.simulation.sampling import finite, scatter
+from verifier.simulation.sampling import finite, improve, scatter
 
 FEWEST, MOST_NUMBERS = 512, 2**21
 """The points of one search, and the coordinates in one of its batches."""
@@ -62,10 +62,7 @@ class PointSearch:
             steps = rng.standard_normal((len(points), tries, len(self.low)))
             steps *= np.exp2(-4 * rng.random(steps.shape)) * stride[:, None, None]
             trials = np.clip(points[:, None] + steps * (self.high - self.low), self.low, self.high)
-            found = self.scores(trials.reshape(-1, len(self.low))).reshape(len(points), tries)
-            better = found.max(axis=1) > scores
-            points[better] = trials[np.arange(len(points)), found.argmax(axis=1)][better]
-            scores, stride = np.maximum(scores, found.max(axis=1)), stride * np.where(better, AFTER_GAIN, AFTER_MISS)
+            stride *= np.where(improve(self.scores, points, scores, trials), AFTER_GAIN, AFTER_MISS)
             if done % (ROUNDS // 4) == 0 and len(points) >= RIVALS:
                 kept, tries = np.argsort(-scores, kind="stable")[: len(points) // RIVALS], tries * RIVALS
                 points, scores, stride = points[kept], scores[kept], stride[kept]
