@@ -1,4 +1,4 @@
-"""The rod's scenarios: each controller's time per step, its imitation error, and its volumes and overshoots."""
+"""The PDE's scenarios: each controller's time per step, its imitation error, and its volumes and overshoots."""
 
 import time
 from collections.abc import Callable

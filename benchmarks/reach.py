@@ -47,7 +47,7 @@ def _beside_immrax(python: str, runs: dict[Path, Run]) -> list[str]:
     print("A ratio is its time over ours.")
     header("case", "immrax", "its cells", "its seconds", "its compiling", "our seconds", "ratio", "with its compiling")
     for path, ours in runs.items():
-        task, search = tasks.flight(path), max(PEER_SEARCH, ours.seconds)
+        task, search = tasks.reachability(path), max(PEER_SEARCH, ours.seconds)
         answer = None if isinstance(task, str) else tasks.ask(python, "immrax", task, search, limit=PEER_LIMIT)
         if not answer:
             why = f"skipped: {task}" if isinstance(task, str) else f"stopped after {PEER_LIMIT:g} s"

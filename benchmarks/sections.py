@@ -24,7 +24,7 @@ SECTIONS = {
     "commands": "each kind, check, contains and train, as commands and through the API",
     "scaling": "two workers, ten times the cells, and the first run",
     "kernel": "its share of the peak multiply-add rate",
-    "pde": "the rod's scenarios",
+    "pde": "the PDE's scenarios",
     "mpc": "training and auditing each approximate MPC",
 }
 

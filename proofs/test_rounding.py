@@ -83,6 +83,6 @@ def test_loose_covers_its_roundings(false):
 @twins
 def test_completing_a_square_bounds_a_variable_away(false):
     """kernel.md, completing squares. The twin lets the variable's own square count for nothing."""
-    x, bend, line, pivot = z3.Reals("x bend line pivot")
-    own = 0 if false else larger(bend + pivot, 0)
-    decide(false, [pivot > 0, size(x) <= 1], 4 * pivot * (bend * x * x + x * line - own) <= line * line)
+    x, square, line, pivot = z3.Reals("x square line pivot")
+    own = 0 if false else larger(square + pivot, 0)
+    decide(false, [pivot > 0, size(x) <= 1], 4 * pivot * (square * x * x + x * line - own) <= line * line)

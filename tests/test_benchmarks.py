@@ -39,9 +39,9 @@ def test_a_program_has_the_values_of_its_nodes(tmp_path, activation):
 
 
 def test_a_sampled_loop_keeps_its_network_in_whole_layers(tmp_path):
-    flight = tasks.flight(member(tmp_path, (3, 8, 2), "Relu", "reach", timing="sampled"))
-    assert [len(layer.bias) for layer in flight.controller.layers()] == [8, 8, 1, 1]  # the clip is a layer too
-    assert (flight.period, flight.periods) == (0.1, 40)
+    task = tasks.reachability(member(tmp_path, (3, 8, 2), "Relu", "reach", timing="sampled"))
+    assert [len(layer.bias) for layer in task.controller.layers()] == [8, 8, 1, 1]  # the clip is a layer too
+    assert (task.period, task.periods) == (0.1, 40)
 
 
 def test_lipsdp_is_exact_on_one_neuron():

@@ -20,7 +20,7 @@ def saved(name):
 
 
 @pytest.mark.parametrize("name", ["fast", "slow", "three_modes"])
-def test_the_rods(name):
+def test_the_pdes(name):
     for guarantee, (volume, overshoot) in zip(["ellipsoid", "main"], cells("pde.md", f"`{name}`")[3:5], strict=True):
         found = saved(f"heat_{name}")[guarantee]
         assert volume <= found["region_volume"] < 1.01 * volume and 0.99 * overshoot < found["overshoot"] <= overshoot

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.peers.program import Flight, Logic
+from benchmarks.peers.program import Logic, Reachability
 
 LONGEST_STEP = 0.25
 
@@ -47,7 +47,7 @@ def _linear(matrix: np.ndarray, x: Any, bias: np.ndarray | None) -> Any:
 class _Held(irx.System):
     """The plant, with its inputs as further states."""
 
-    def __init__(self, task: Flight) -> None:
+    def __init__(self, task: Reachability) -> None:
         self.task, self.held = task, len(task.controller.results[0].bias)
         self.evolution, self.xlen = "continuous", len(task.starts[0]) + self.held
 
@@ -63,7 +63,7 @@ def _excess(logic: Logic, values: Any) -> Any:
     return parts.max(initial=-jnp.inf) if logic[0] == "all" else parts.min(initial=jnp.inf)
 
 
-def _solver(task: Flight, method: Any) -> Callable[..., Any]:
+def _solver(task: Reachability, method: Any) -> Callable[..., Any]:
     """One of immrax's integrators, set to take equal Tsit5 steps through one period."""
     steps, gusts = math.ceil(task.period / LONGEST_STEP), irx.interval(*map(jnp.asarray, task.disturbances))
     return partial(
@@ -77,7 +77,7 @@ def _solver(task: Flight, method: Any) -> Callable[..., Any]:
     )
 
 
-def _follow(task: Flight, period: Callable[..., Any], start: Any) -> Any:
+def _follow(task: Reachability, period: Callable[..., Any], start: Any) -> Any:
     """The tube's largest excess, and the states' bounds at the horizon.
 
     `period` gives the next set, and at each step the centre, frame and coordinates of the states and the inputs.
@@ -98,7 +98,7 @@ def _follow(task: Flight, period: Callable[..., Any], start: Any) -> Any:
     return jnp.maximum(always.max(), final[-1]), jnp.stack([end.lower, end.upper])
 
 
-def on_boxes(task: Flight, cell: Any) -> Any:
+def on_boxes(task: Reachability, cell: Any) -> Any:
     """CROWN, and the natural embedding."""
     system, flow = _Held(task), _solver(task, irx.System.compute_trajectory)
     size, n = system.xlen, cell.shape[1]
@@ -112,7 +112,7 @@ def on_boxes(task: Flight, cell: Any) -> Any:
     return _follow(task, period, irx.interval(*cell))
 
 
-def on_polytopes(task: Flight, cell: Any, square: Any) -> Any:
+def on_polytopes(task: Reachability, cell: Any, square: Any) -> Any:
     """Fast-Lin, and the adjoint embedding. The frame is made orthogonal after each period if `square` is set."""
     system, flow = _Held(task), _solver(task, irx.AdjointEmbedding.compute_reachset)
     size, n = system.xlen, cell.shape[1]

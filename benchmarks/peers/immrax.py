@@ -17,7 +17,7 @@ import jax
 import numpy as np
 
 from benchmarks.peers.embeddings import on_boxes, on_polytopes
-from benchmarks.peers.program import Flight, serve
+from benchmarks.peers.program import Reachability, serve
 
 BATCH = 32
 SPELL = 0.2  # seconds, over which a quick pass is averaged
@@ -39,7 +39,7 @@ def _halves(cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.concatenate([left, right])
 
 
-def solve(task: Flight, limit: float) -> dict[str, Any]:
+def solve(task: Reachability, limit: float) -> dict[str, Any]:
     """Each embedding has `limit` processor seconds. A cell is halved where it moves the first layer most."""
     jax.config.update("jax_enable_x64", True)
     weights = np.linalg.norm(task.controller.layers()[0].matrices[0], axis=0)

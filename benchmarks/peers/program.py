@@ -72,7 +72,7 @@ class Decrease:
 
 
 @dataclass(frozen=True)
-class Flight:
+class Reachability:
     """A sampled loop from a box of starts. `plant` takes each state, input and disturbance as a vector of its own.
 
     `tests` maps the states, the inputs and the count of periods to the values that `always` and `final` are about.

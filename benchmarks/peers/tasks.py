@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import verifier
-from benchmarks.peers.program import Decrease, Flight, Logic, Program
+from benchmarks.peers.program import Decrease, Logic, Program, Reachability
 from benchmarks.peers.translation import translate
 from benchmarks.runs import timed
 from verifier.problem.conditions import TRUE, Atom, Condition, Every
@@ -51,7 +51,7 @@ def decrease(path: Path) -> Decrease:
     return Decrease(condition, *ends(loop.states), (goal.low, goal.high))
 
 
-def flight(path: Path) -> Flight | str:
+def reachability(path: Path) -> Reachability | str:
     """A `reach` problem, or why it cannot be put that way."""
     problem = verifier.read_problem(path)
     loop, goal = problem.loop.exact, problem.guarantees["main"]
@@ -75,4 +75,4 @@ def flight(path: Path) -> Flight | str:
     always, final = logic(Every((loop.limits, goal.always))), logic(goal.final)
     tests = translate([[*states, *inputs, CLOCK]], [values])
     ranges = ends(goal.start), ends(loop.disturbances)
-    return Flight(controller, plant, tests, always, final, *ranges, loop.period, int(goal.horizon))
+    return Reachability(controller, plant, tests, always, final, *ranges, loop.period, int(goal.horizon))

@@ -92,7 +92,7 @@ class Premise:
 
 @dataclass(frozen=True)
 class Theorem:
-    """`claim` is true if the premises are. Only checkers make these. `margin` is the room that the check had."""
+    """`claim` is true if the premises are. Only checkers make these. `margin` is by how much the check passed."""
 
     claim: Claim
     premises: tuple[Premise, ...] = ()

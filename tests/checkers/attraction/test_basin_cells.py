@@ -118,7 +118,7 @@ def test_the_constant_covers_a_late_arrival():
     assert finding(loop, guarantee, basin(loop, 2)).figures["constant"] >= math.exp(2)
 
 
-def trapped(plant, keys="", tables=GUST, **changes):
+def confined(plant, keys="", tables=GUST, **changes):
     loop, guarantee = problem(plant, keys, tables)
     decay_bound, propagation = DecayBound((0.0,), (0.0,), 1.0), Propagation(scheme(loop))
     invariant_set = replace(Invariant(interval(-0.3, 0.3, 2), 1, propagation, (-0.3,), (0.3,), decay_bound), **changes)
@@ -130,12 +130,12 @@ def trapped(plant, keys="", tables=GUST, **changes):
 def test_an_invariant_set_holds_what_the_disturbances_can_do():
     """The states in [-0.2, 0.2] are visited again and again."""
     plant = {"x": "x/2 + w"}
-    found = trapped(plant, 'from = {x = [-1, 1]}; settles = "abs(x) <= 0.26"')
+    found = confined(plant, 'from = {x = [-1, 1]}; settles = "abs(x) <= 0.26"')
     assert (found.verdict, found.figures["invariant_set"]) == ("proved", {"x": [-0.3, 0.3]})
     assert found.regions[0].contains(np.array([[1.0], [1.01]])).tolist() == [True, False]
     for changes in {"patch": interval(-0.19, 0.19)}, {"steps": 0}, {"high": (0.19,)}, {"low": ()}, {"low": (-0.4,)}:
-        assert "invariant_set" not in trapped(plant, **changes).figures
-    assert "invariant_set" not in trapped(plant, 'settles = "abs(x) <= 0.19"').figures
+        assert "invariant_set" not in confined(plant, **changes).figures
+    assert "invariant_set" not in confined(plant, 'settles = "abs(x) <= 0.19"').figures
 
 
 def test_the_invariant_set_that_is_shown_serves_every_region():
@@ -147,23 +147,23 @@ def test_the_invariant_set_that_is_shown_serves_every_region():
     )
     calm = basin(loop, 1, patch=interval(-2.0, 2.0))
     outer = basin(loop, 0, patch=interval(1.0, 2.0), form=None, recurrent_set=far.patch, decay_bound=decay_bound)
-    for traps, verdict in ((near, far), "unproved"), ((far, near), "conditional"):
-        found = judged(loop, guarantee, Equilibrium((0.0,), (0.0,)), calm, *traps, outer)
+    for sets, verdict in ((near, far), "unproved"), ((far, near), "conditional"):
+        found = judged(loop, guarantee, Equilibrium((0.0,), (0.0,)), calm, *sets, outer)
         shown = {step.claim.bounds for step in found.steps if step.name == "invariant_set" and step.needs}
-        assert (found.verdict, [r.high for [r] in shown]) == (verdict, list(traps[0].high))
+        assert (found.verdict, [r.high for [r] in shown]) == (verdict, list(sets[0].high))
 
 
 def test_a_disturbance_that_is_never_zero_does_not_hide_the_undisturbed_loop():
     """Without the disturbance, the second loop never leaves x = 1."""
     plants = [{"x": f"x/2 + w + (0.5 - 5*w if x > {edge} else 0)"} for edge in (2, 0.9)]
-    verdicts = [trapped(plant, "from = {x = 1}", "[disturbances]\nw = [0.09, 0.1]").verdict for plant in plants]
+    verdicts = [confined(plant, "from = {x = 1}", "[disturbances]\nw = [0.09, 0.1]").verdict for plant in plants]
     assert verdicts == ["proved", "unproved"]
 
 
 def test_the_region_has_no_hole_beside_the_rest_point():
     """In the second loop, the disturbance drives every negative start past the limits."""
     verdicts = [
-        trapped({"x": f"x/2 + {gain}*w*min(x, 0)"}, "", "[disturbances]\nw = [0, 0.1]", patch=interval(low, 0.3))
+        confined({"x": f"x/2 + {gain}*w*min(x, 0)"}, "", "[disturbances]\nw = [0, 0.1]", patch=interval(low, 0.3))
         for gain, low in ((0, -0.1), (100, 0.0))
     ]
     assert [found.verdict for found in verdicts] == ["proved", "unproved"]

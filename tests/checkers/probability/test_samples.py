@@ -14,7 +14,7 @@ from verifier.checkers.probability import sequential
 from verifier.checkers.probability.draws import claim_digest
 from verifier.checkers.probability.samples import Samples
 from verifier.checkers.probability.sequential import Share
-from verifier.checkers.probability.tasks import Attractor, SafePatch, Trap
+from verifier.checkers.probability.tasks import Attractor, RecurrentSet, SafePatch
 from verifier.checkers.probability.trajectories import Attempt
 from verifier.checkers.propagation import Propagation
 from verifier.checkers.reach.flowpipes import Tube
@@ -154,12 +154,12 @@ def test_an_unstable_rest_point_refutes_unless_it_is_for_one_parameter_value(tab
     assert judged(loop, guarantee, *certificates).verdict == verdict
 
 
-def converging(least, form=None, traps=(), rest=None, keys="", with_core=True):
+def converging(least, form=None, other_sets=(), rest=None, keys="", with_core=True):
     loop, guarantee = stated(BISTABLE, f"{SETTLES}{keys}probability = {least}")
     found = find_cores(loop, guarantee, UNLIMITED).certificates
     box = rest or (found[0].low, found[0].high)
-    traps = tuple(Trap(interval(*ends), 3, Propagation(scheme(loop))) for ends in traps)
-    attractor = Attractor(DecayBound(*box, 1e3), form or found[-1].P, traps=traps)
+    other_sets = tuple(RecurrentSet(interval(*ends), 3, Propagation(scheme(loop))) for ends in other_sets)
+    attractor = Attractor(DecayBound(*box, 1e3), form or found[-1].P, other_sets=other_sets)
     return judged(loop, guarantee, *found[: 3 if with_core else 1], samples(loop, guarantee, 2048, attractor))
 
 
@@ -172,12 +172,12 @@ def test_a_sample_converges_only_into_a_proved_core():
 
 def test_a_trap_makes_a_sample_fail():
     assert converging(0.95).verdict == "unproved"
-    assert converging(0.95, traps=[(1.9, 2.1)]).verdict == "refuted"
+    assert converging(0.95, other_sets=[(1.9, 2.1)]).verdict == "refuted"
 
 
-@pytest.mark.parametrize(("trap", "rest"), [((0.3, 0.9), None), ((-0.1, 0.1), None), ((-0.1, 0.1), ((2.0,), (2.0,)))])
-def test_a_trap_must_return_and_miss_the_true_rest_point(trap, rest):
-    assert converging(0.6, traps=[trap], rest=rest).verdict == "unproved"
+@pytest.mark.parametrize(("other", "rest"), [((0.3, 0.9), None), ((-0.1, 0.1), None), ((-0.1, 0.1), ((2.0,), (2.0,)))])
+def test_another_recurrent_set_must_return_and_miss_the_true_rest_point(other, rest):
+    assert converging(0.6, other_sets=[other], rest=rest).verdict == "unproved"
 
 
 def test_a_simulation_stands_for_all_time_only_if_it_is_long_and_says_so():
@@ -262,8 +262,8 @@ def quantised(claim):
 
 def test_the_ripple_of_a_quantiser_is_no_trap():
     loop, guarantee = quantised("from = {x = [0.38, 0.42]}")
-    trap = Trap(interval(0.35, 0.45), 1, Propagation(scheme(loop)))
-    end = Attractor(DecayBound((0.06,), (0.07,), 1.0), ((1e6,),), traps=(trap,))
+    other = RecurrentSet(interval(0.35, 0.45), 1, Propagation(scheme(loop)))
+    end = Attractor(DecayBound((0.06,), (0.07,), 1.0), ((1e6,),), other_sets=(other,))
     with pytest.raises(Rejected, match="quantised"):
         registry.check(loop, guarantee, samples(loop, guarantee, attractor=end))
 

@@ -38,7 +38,7 @@ def test_otherwise_only_a_deep_network_gets_a_symbol_for_each_neuron(monkeypatch
 def test_the_constants_that_the_search_passes_on_are_those_of_the_checks():
     loop, guarantee = stated({"x": "0.5*x + 0.2*w"}, STABLE + "; rate = 0.1", GUSTS, limits="[-1, 1]")
     *_, calm, invariant, region = find_stability(loop, guarantee, UNLIMITED).certificates
-    [attracts], [traps] = (registry.check(loop, guarantee, each) for each in (calm, invariant))
-    assert isinstance(attracts.claim, Attracts) and isinstance(traps.claim, Invariance)
+    [attracts], [holds] = (registry.check(loop, guarantee, each) for each in (calm, invariant))
+    assert isinstance(attracts.claim, Attracts) and isinstance(holds.claim, Invariance)
     assert attracts.claim.constant <= invariant.decay_bound.constant <= 2 * attracts.claim.constant
-    assert traps.claim.constant == region.decay_bound.constant
+    assert holds.claim.constant == region.decay_bound.constant

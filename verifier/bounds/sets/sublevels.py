@@ -57,8 +57,8 @@ def _kept(sets: Sets, low: Array, high: Array) -> float:
     size = low.shape[1]
     reach = np.abs(sets.linear[:, 0]).sum(axis=1)
     rest = (sets.remainder[:, 0] + np.abs(sets.generators[:, 0, size:]).sum(axis=1)) * (1 + SLACK)
-    room = np.clip(-(sets.centre[:, 0] + rest) / reach - SLACK, -1, 1)
-    share = np.where(room < 0, (1 + room) ** size, 1 + room) / 2
+    margin = np.clip(-(sets.centre[:, 0] + rest) / reach - SLACK, -1, 1)
+    share = np.where(margin < 0, (1 + margin) ** size, 1 + margin) / 2
     # The variables range over a little more than the cell, since its middle is rounded.
     spanned = 2 * METHOD.boxes(low, high, range(size)).linear.max(axis=2)
     kept = share - SLACK - ((spanned / (high - low)).prod(axis=1) - 1)

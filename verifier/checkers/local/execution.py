@@ -77,10 +77,10 @@ def final_level(
     """
     domain = shape(bounds.domain.shape, local.size)
     slopes, steepest = given_slopes(local, bounds), _steepest(contained(form, domain))
-    room = 1 - decay(local.loop, rate) if noise is None else arb(noise)
-    gain = steepest * (1 / room if noise is None else steepest * arb(local.size).sqrt() / room + 1)
+    margin = 1 - decay(local.loop, rate) if noise is None else arb(noise)
+    gain = steepest * (1 / margin if noise is None else steepest * arb(local.size).sqrt() / margin + 1)
     level = 1.0
-    for _ in range(REFINEMENTS if room > 0 else 0):  # nearer to rest, the numbers and their errors are smaller
+    for _ in range(REFINEMENTS if margin > 0 else 0):  # nearer to rest, the numbers and their errors are smaller
         error = step_error(local, replace(scaled(domain, level), matrix=domain.matrix), slopes, splits)
         last, level = level, min(level, math.nextafter(above(gain * error), math.inf))
         if not LEAST_LEVEL < level < 0.95 * last:

@@ -91,11 +91,11 @@ def _sides(pde: ReactionDiffusion, count: int, control: Range) -> Iterator[tuple
 
 
 def _narrowed(pde: ReactionDiffusion, count: int, control: Range) -> Range:
-    """The input's limits, shrunk toward zero until the first modes have some room there."""
+    """The input's limits, shrunk toward zero until the first modes have a margin there."""
     terms = [(-above(own + free), above(forced)) for _, _, own, forced, free in _sides(pde, count, control)]
-    if not (control.low < 0 < control.high and all(room > 0 for room, _ in terms)):
+    if not (control.low < 0 < control.high and all(margin > 0 for margin, _ in terms)):
         return control
-    share = min([1.0, *(MOST_TAKEN * room / taken for room, taken in terms if taken > 0)])
+    share = min([1.0, *(MOST_TAKEN * margin / taken for margin, taken in terms if taken > 0)])
     return Range(control.name, share * control.low, share * control.high)
 
 

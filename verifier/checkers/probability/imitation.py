@@ -144,7 +144,7 @@ def returning(loop: Loop, comparison: Comparison, patch: Patch, steps: int, prop
 
 def following(loop: Loop, comparison: Comparison, cells: Cover) -> Task:
     return Task(
-        loop, loop.limits, partial(any_flow, partial(covered, cells)), trapped=comparison.far, within=comparison.near
+        loop, loop.limits, partial(any_flow, partial(covered, cells)), captured=comparison.far, within=comparison.near
     )
 
 

@@ -54,7 +54,8 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Samples) -> tuple[Theor
         return theorem, Theorem(Misses(share.subject, "probability", why, end.design), premises)
     shown = grouped(share.evidence["failing_starts"][0], state=loop.states, parameters=loop.parameters)
     shortage = Shortage(share.subject, f"{why.capitalize()}. This is one that fails.", ("probability",), shown)
-    return theorem, Theorem(shortage, tuple(each for each in premises if each.name == "rest_point"))  # for the traps
+    resting = tuple(each for each in premises if each.name == "rest_point")  # the other sets have to miss that point
+    return theorem, Theorem(shortage, resting)
 
 
 def bears_on_share(loop: Loop, theorem: Theorem) -> bool:

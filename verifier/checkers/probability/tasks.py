@@ -25,7 +25,7 @@ from verifier.problem.model import Guarantee, Imitation, Loop, Reach, Safety, St
 from verifier.problem.rounding import is_quantised
 
 
-class Trap(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class RecurrentSet(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A patch away from the rest point, to which its states return every `steps` periods without disturbances."""
 
     patch: Patch
@@ -40,7 +40,7 @@ class Attractor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="at
     form: Matrix | None = None
     pieces: tuple[core.Piece, ...] = ()
     recurrent_set: Patch | None = None
-    traps: Annotated[tuple[Trap, ...], msgspec.Meta(max_length=16)] = ()
+    other_sets: Annotated[tuple[RecurrentSet, ...], msgspec.Meta(max_length=16)] = ()
     near: Vector = ()
 
     def target(self, loop: Loop, guarantee: Stability) -> Target:
@@ -79,15 +79,15 @@ def task(loop: Loop, guarantee: Guarantee, end: End) -> Planned:
 
 
 def _converging(loop: Loop, guarantee: Stability, end: End) -> Planned:
-    plain = Task(including_zero(loop), Every((loop.limits, guarantee.always)), trapped=none, witnesses=loop)
+    plain = Task(including_zero(loop), Every((loop.limits, guarantee.always)), captured=none, witnesses=loop)
     if not isinstance(end, Attractor):
         return plain, ()
-    rest, target = end.decay_bound, end.target(loop, guarantee)
-    require(not (end.traps and is_quantised(loop)), "convergence is not claimed of a quantised loop, so it has no trap")
+    rest, target, others = end.decay_bound, end.target(loop, guarantee), end.other_sets
+    require(not (others and is_quantised(loop)), "convergence is not claimed of a quantised loop, so no set refutes it")
     still = loop.exact.nominal()
-    traps = [recurrent_cells(still, it.patch, it.steps, it.propagation, (rest.low, rest.high)) for it in end.traps]
-    trapped = partial(_any, [partial(covered, cells) for cells in traps])
-    return plain._replace(arrived=target.test, trapped=trapped), (rest.premise(loop, guarantee), target.premise)
+    covers = [recurrent_cells(still, it.patch, it.steps, it.propagation, (rest.low, rest.high)) for it in others]
+    captured = partial(_any, [partial(covered, cells) for cells in covers])
+    return plain._replace(arrived=target.test, captured=captured), (rest.premise(loop, guarantee), target.premise)
 
 
 def _safe(loop: Loop, guarantee: Safety, end: End) -> Planned:

@@ -58,7 +58,7 @@ class Task(NamedTuple):
     `arrived`, or else until a `horizon`, and meet `final` there.
 
     A trajectory that breaks those fails, if `waiting` has held at the earlier sampling instants, and `between` all
-    along. So does one with no disturbance that is `trapped`; without that test, zero need not be a disturbance. The
+    along. So does one with no disturbance that is `captured`; without that test, zero need not be a disturbance. The
     disturbances of `witnesses` take the place of the loop's there. If the task is `endless`, it is enough for a
     simulation to last. To succeed, it must also pass `within` at the start of each period.
     """
@@ -71,7 +71,7 @@ class Task(NamedTuple):
     given: Condition = TRUE
     waiting: Condition = TRUE
     between: Condition = TRUE
-    trapped: SetTest | None = None
+    captured: SetTest | None = None
     witnesses: Loop | None = None
     endless: bool = False
     within: SetTest | None = None
@@ -138,10 +138,10 @@ class Follower:
 
     @cached_property
     def _loops(self) -> list[Loop]:
-        """With the disturbances held at each corner. Where a trajectory can be trapped, the first has none."""
+        """With the disturbances held at each corner. Where a trajectory can be captured, the first has none."""
         loop = self._exact.witnesses or self._exact.loop
         held = [_held(loop, values) for values in corners(loop)]
-        return [loop.nominal(), *held[: len(held) * bool(loop.disturbances)]] if self.task.trapped else held
+        return [loop.nominal(), *held[: len(held) * bool(loop.disturbances)]] if self.task.captured else held
 
     @cached_property
     def _simulations(self) -> list[_Stage]:
@@ -158,7 +158,7 @@ class Follower:
     def _signals(self) -> list[bytes]:
         """For each period, which of the `_loops` acts: each throughout, then a switching among the corners."""
         count, periods = len(self._loops), self.timing[0]
-        held, first = [bytes([k]) * (periods + 1) for k in range(count)], int(self.task.trapped is not None)
+        held, first = [bytes([k]) * (periods + 1) for k in range(count)], int(self.task.captured is not None)
         if count - first < 2:
             return held
         picks = np.frombuffer(shake_256(b"switching").digest(periods // HOLD + 1), np.uint8) % (count - first) + first
@@ -199,13 +199,13 @@ class Follower:
         failed, last = np.zeros(len(low), bool), self.timing[0]
         floor, ceiling = ends(self.task.loop.states)
         for number, signal in enumerate(self._signals):
-            live, trapped = np.flatnonzero(~failed), self.task.trapped if number == 0 else None
+            live, captured = np.flatnonzero(~failed), self.task.captured if number == 0 else None
             sets = self.start(low[live], high[live])
             for count in range(last + 1):
                 if not len(live):
                     break
                 (flow, broken, ending), waiting = self._refutations[signal[count]]
-                failed[live] = (broken if count < last else ending)(sets) | (trapped or none)(sets)
+                failed[live] = (broken if count < last else ending)(sets) | (captured or none)(sets)
                 going = ~failed[live] & waiting(sets)
                 if count == last or not going.any():
                     break

@@ -19,7 +19,7 @@ from verifier.generators.attraction.flowpipes import Flowpipes
 from verifier.generators.search.schemes import Tuning
 from verifier.problem.graph import Array
 
-PROBES = 24
+TRIAL_STARTS = 24
 EASY = 15
 """Nothing is tried if most boxes arrive that are the root halved so many times."""
 HALVINGS_PER_AXIS = 10
@@ -59,7 +59,7 @@ class _Trial(NamedTuple):
         return float(self.depths.mean() + np.log2(self.flowpipes.effort))
 
 
-class _Probes(NamedTuple):
+class _TrialStarts(NamedTuple):
     points: Array
     times: Array
 
@@ -110,25 +110,26 @@ def calibrate(tuning: Tuning, build: Callable[[Tuning], Flowpipes], points: Arra
     good = np.flatnonzero((times > 0) & ((low <= points) & (points <= high)).all(axis=1))
     if not (len(good) and (low < high).any()):
         return None
-    some = good[np.argsort(times[good], kind="stable")][:: -(-len(good) // PROBES)]
-    probes, deepest = _Probes(points[some], times[some]), HALVINGS_PER_AXIS * np.count_nonzero(low < high)
-    if probes.arrive(first, high - low, np.full(len(some), min(EASY, deepest))).mean() >= 0.5:
+    some = good[np.argsort(times[good], kind="stable")][:: -(-len(good) // TRIAL_STARTS)]
+    starts, deepest = _TrialStarts(points[some], times[some]), HALVINGS_PER_AXIS * np.count_nonzero(low < high)
+    if starts.arrive(first, high - low, np.full(len(some), min(EASY, deepest))).mean() >= 0.5:
         return None
     tuning = replace(tuning, kept_per_state=max(tuning.kept_per_state, LEAST_KEPT))
     middle = np.full(len(some), deepest / 2)
-    best = probes.bisected(_Trial(tuning, build(tuning), high - low, middle), HALVINGS_PER_AXIS / 2)
+    best = starts.bisected(_Trial(tuning, build(tuning), high - low, middle), HALVINGS_PER_AXIS / 2)
     if not (arrived := best.depths < deepest - 1).any():
         return None
-    probes, best = _Probes(probes.points[arrived], probes.times[arrived]), best._replace(depths=best.depths[arrived])
+    starts = _TrialStarts(starts.points[arrived], starts.times[arrived])
+    best = best._replace(depths=best.depths[arrived])
     for _ in range(RESHAPINGS):
-        best = min(best, probes.bisected(probes.reshaped(best), RANGE), key=lambda trial: trial.cost)
-    while 2**best.cost * probes.times.mean() > AFFORDABLE:
+        best = min(best, starts.bisected(starts.reshaped(best), RANGE), key=lambda trial: trial.cost)
+    while 2**best.cost * starts.times.mean() > AFFORDABLE:
         trials = (best._replace(tuning=move, flowpipes=build(move)) for move in _moves(best.tuning))
-        better = (own for trial in trials if (own := probes.bisected(trial, RANGE)).cost < best.cost)
+        better = (own for trial in trials if (own := starts.bisected(trial, RANGE)).cost < best.cost)
         if (found := next(better, None)) is None:
             break
         best = found
-    return Calibration(best.tuning, probes.widths(best.shape, np.median(best.depths, keepdims=True))[0])
+    return Calibration(best.tuning, starts.widths(best.shape, np.median(best.depths, keepdims=True))[0])
 
 
 def _moves(tuning: Tuning) -> list[Tuning]:

@@ -42,7 +42,7 @@ LEAST_FALL, LEAST_SHARE = 1.02, 0.15
 """It has stalled unless the bound fell by this factor, or by this share of the way to the aim, in logarithms."""
 OUT_OF_REACH = 8
 """A trial ends at a depth that would take this many times the time that is left."""
-LONGEST_PROBE = 0.1
+LONGEST_TIMED = 0.1
 """Of the time left: after a cell that took more, no second one is timed."""
 SLACK = 1 + 1e-7
 """Another processor's bounds may differ in their last digits."""
@@ -104,7 +104,7 @@ def _within_reach(way: Way, low: Array, high: Array, aim: float, cells: float, b
         way.gains(way.tasks[0], low[:count], high[:count], aim)
         if (seconds := time.monotonic() - start) * cells / count <= OUT_OF_REACH * left:
             return True
-        if seconds > LONGEST_PROBE * left:
+        if seconds > LONGEST_TIMED * left:
             break
     return False
 

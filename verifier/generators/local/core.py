@@ -141,7 +141,7 @@ def _by_lmi(task: lmi.Task, guarantee: Stability, rows: Array, wide: bool) -> Se
         return None
     executed = task.local.executed is not task.local.loop
     if executed:
-        task, first = execution.with_room(task, first)
+        task, first = execution.with_margin(task, first)
     best = improve(task, first, holding=False)
     if task.effort.rounds and len(task.local.preactivations) > task.effort.channels < lmi.THOROUGH.channels:
         task = replace(task, effort=replace(task.effort, channels=lmi.THOROUGH.channels, rounds=2))
@@ -153,7 +153,7 @@ def _by_lmi(task: lmi.Task, guarantee: Stability, rows: Array, wide: bool) -> Se
         holding = improve(task, best, holding=True)
         best = holding if task.margins.stretch(holding.rows) < 1 else best
     if executed:  # the shape has changed, and with it what rounding adds
-        task, best = execution.with_room(task, best)
+        task, best = execution.with_margin(task, best)
     proposed, note = _proposed(task, best)
     for solution, source in ((proposed, note), (best, OWN if proposed else note), (first, OWN)):
         if solution and (pair := lmi.certificates(task, solution)):

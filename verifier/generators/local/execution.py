@@ -1,4 +1,4 @@
-"""Leaves a core room for the rounding of an executed network, and finds how close to rest the loop then comes."""
+"""Leaves a core a margin for the rounding of an executed network, and finds how close to rest the loop then comes."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from verifier.problem.model import Stability
 from verifier.problem.rounding import formats, is_quantised
 
 WHOLE = b"\0"
-LEAST_ROOM, MOST_ROOM = 1.5, 30.0
+LEAST_MARGIN, MOST_MARGIN = 1.5, 30.0
 """What a step takes off sqrt(V), in multiples of what rounding adds. The loop ends within the inverse of the core."""
 SHARE_OF_FALL = 0.01
 """Between those two, rounding gets this share of the fall at the rest point, over the number of states."""
@@ -53,15 +53,15 @@ def _fall_at_rest(task: lmi.Task, rows: np.ndarray) -> float:
     return 1 - float(np.linalg.norm(rows @ task.nominal.matrix @ np.linalg.inv(rows), 2))
 
 
-def with_room(task: lmi.Task, solution: lmi.Solution, least: float = LEAST_ROOM) -> tuple[lmi.Task, lmi.Solution]:
-    """The same shape at a rate that outweighs rounding, by `least` times or more. Unchanged if there is none."""
+def with_margin(task: lmi.Task, solution: lmi.Solution) -> tuple[lmi.Task, lmi.Solution]:
+    """The same shape at a rate that outweighs rounding, by LEAST_MARGIN times or more. Unchanged if there is none."""
     size, trial, found = task.local.size, task, solution
     for _ in range(3):  # a smaller ellipsoid feels rounding more
         added = error(task, found.enclosure)
-        if trial.rate > _rate(task, (1 + least) / 2 * added):
+        if trial.rate > _rate(task, (1 + LEAST_MARGIN) / 2 * added):
             return trial, found
         spare = SHARE_OF_FALL / size * _fall_at_rest(task, found.rows)
-        trial = replace(task, rate=_rate(task, min(max(spare, least * added), MOST_ROOM * added)))
+        trial = replace(task, rate=_rate(task, min(max(spare, LEAST_MARGIN * added), MOST_MARGIN * added)))
         if trial.rate == math.inf or (smaller := lmi.rescale(trial, found.rows)) is None:
             break
         found = smaller
@@ -71,7 +71,7 @@ def with_room(task: lmi.Task, solution: lmi.Solution, least: float = LEAST_ROOM)
             enclosure = enclose_loop(task.local, solution.rows / scale, task.splits)
             if not (added := error(task, enclosure)) < whole:
                 break
-            trial = replace(task, rate=max(_rate(task, least * added), task.rate))
+            trial = replace(task, rate=max(_rate(task, LEAST_MARGIN * added), task.rate))
             if trial.rate < math.inf and (found := lmi.attempt(trial, enclosure)).margin > lmi.MARGIN:
                 return trial, found
     return task, solution

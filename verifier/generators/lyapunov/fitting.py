@@ -88,11 +88,11 @@ class Fit:
     def __init__(self, dynamics: Dynamics, linear: Linearisation, neurons: int) -> None:
         size, self.dynamics, self.rng = len(dynamics.rest), dynamics, np.random.default_rng(0)
         self.decay = -math.expm1(-2 * linear.slowest) if dynamics.discrete else 2 * linear.slowest
-        self.room = np.minimum(dynamics.high - dynamics.rest, dynamics.rest - dynamics.low)
-        slope = (linear.matrix * self.room / self.room[:, None]).T
+        self.margins = np.minimum(dynamics.high - dynamics.rest, dynamics.rest - dynamics.low)
+        slope = (linear.matrix * self.margins / self.margins[:, None]).T
         solve = solve_discrete_lyapunov if dynamics.discrete else solve_continuous_lyapunov
         form = solve(slope, np.eye(size) if dynamics.discrete else -np.eye(size))
-        axes = self.room[:, None] * np.linalg.inv(np.linalg.cholesky(form).T)
+        axes = self.margins[:, None] * np.linalg.inv(np.linalg.cholesky(form).T)
         self.cost = math.exp(np.linalg.slogdet(axes.T @ dynamics.core @ axes)[1] / size)  # as large as the core
         self.axes = axes / self.cost**0.5
         hidden, biases = SHARPNESS * self.rng.standard_normal((neurons, size)), self.rng.standard_normal(neurons)
@@ -114,7 +114,7 @@ class Fit:
     @property
     def reach(self) -> float:
         """The largest share of the way to a limit that the set covers."""
-        return float((np.abs(self.particles @ self.axes.T) / self.room).max())
+        return float((np.abs(self.particles @ self.axes.T) / self.margins).max())
 
     def coordinates(self, states: Array) -> Array:
         return np.linalg.solve(self.axes, (states - self.dynamics.rest).T).T
@@ -210,7 +210,7 @@ class Fit:
 
     def _unguided(self, moves: Moves, scores: Scores) -> tuple[Array, Array]:
         """The residual of V' = -x' Q x, as a share of its right side; and its slope against the rate."""
-        cost = self.cost * ((moves.points @ self.axes.T / self.room) ** 2).sum(axis=1)
+        cost = self.cost * ((moves.points @ self.axes.T / self.margins) ** 2).sum(axis=1)
         slope = self.decay * np.exp(scores.log) / cost
         weight = scores.weight * np.where(slope * scores.rate > -1, 1, SLOWER)
         return weight * (slope * scores.rate + 1), weight * slope

@@ -173,7 +173,7 @@ class _Search:
         gaps = gaps[function.log(gaps) < SAMPLED]
         if not fit.network:  # an ellipsoid's volume is known only if all of it is within the box
             reach = np.linalg.norm(np.linalg.inv(function.linear), axis=1)
-            level, gaps = min(level, 0.999 * (fit.room / reach).min() ** 2), np.array([-reach, reach])
+            level, gaps = min(level, 0.999 * (fit.margins / reach).min() ** 2), np.array([-reach, reach])
         rest, limits = self.dynamics.rest, (self.dynamics.low, self.dynamics.high)
         low, high = (np.clip(rest + BOX * end, *limits) for end in (gaps.min(axis=0), gaps.max(axis=0)))
         return LevelSet(function.written(rest), level, vector(low), vector(high))

@@ -1,4 +1,4 @@
-"""Where the samples of `stability` end: the core or the invariant set, and recurrent sets that trap the others."""
+"""Where the samples of `stability` end: the core or the invariant set, and the recurrent sets that others end in."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from verifier.checkers.attraction.capture import recurrent_cells
 from verifier.checkers.attraction.invariant import Invariant
 from verifier.checkers.claims import Rejected
-from verifier.checkers.probability.tasks import Attractor, End, Trap
+from verifier.checkers.probability.tasks import Attractor, End, RecurrentSet
 from verifier.checkers.witness import Capture, Witness
 from verifier.generators.attraction.counterexamples import SETTLING, find_counterexample
 from verifier.generators.attraction.domain import SearchDomain, search_domain
@@ -29,7 +29,7 @@ from verifier.simulation.sampling import with_parameters
 
 PATIENCE_FACTOR, LEAST_PATIENCE = 3, 100
 """A sample has this many times the slowest simulated arrival, and these periods more."""
-MOST_TRAPS = 8
+MOST_OTHER_SETS = 8
 
 
 class Ending(NamedTuple):
@@ -55,29 +55,30 @@ def find_attractor(loop: Loop, guarantee: Stability, starts: Array, budget: Budg
         patch = next(each.patch for each in inner.certificates if isinstance(each, Invariant))
     budget.standing.answer, states = found, starts[:, : len(loop.states)]
     times = domain.rollouts(patch).times(states, patience=FIRST_PATIENCE)
-    traps, longest = ((), 0) if is_quantised(loop) else _traps(domain, states[times == LOST])
+    other_sets, longest = ((), 0) if is_quantised(loop) else _other_sets(domain, states[times == LOST])
     periods = LEAST_PATIENCE + PATIENCE_FACTOR * max(times.max(), longest)
     duration = periods * loop.duration(domain.tuning.span)
-    return Ending(found, Attractor(decay_bound, core.P, core.pieces, patch, traps), duration)
+    return Ending(found, Attractor(decay_bound, core.P, core.pieces, patch, other_sets), duration)
 
 
-def _traps(domain: SearchDomain, lost: Array) -> tuple[tuple[Trap, ...], int]:
+def _other_sets(domain: SearchDomain, lost: Array) -> tuple[tuple[RecurrentSet, ...], int]:
     """Around where these starts end, for all values of the parameters; and the most periods that one took to enter."""
-    loop, rest, traps, longest = domain.loop.exact.nominal(), (domain.core.low, domain.core.high), list[Trap](), 0
+    loop, rest = domain.loop.exact.nominal(), (domain.core.low, domain.core.high)
+    other_sets, longest = list[RecurrentSet](), 0
     simulator = replace(domain.tuning, loop=loop).simulator()
     last = with_parameters(lost, middles(loop.parameters).values())
     for _ in range(SETTLING // 100 * bool(len(lost))):
         last = simulator.run(last, 100)[0][-1]
     last = last[:, : len(loop.states)]
-    while len(lost) and len(traps) < MOST_TRAPS:
+    while len(lost) and len(other_sets) < MOST_OTHER_SETS:
         witness, cells = find_counterexample(domain, (lost[0], lost[0])), None
         if isinstance(witness, Witness) and isinstance(case := witness.case, Capture):
             with suppress(Rejected):
                 cells = recurrent_cells(loop, case.patch, case.steps, case.propagation, rest)
-                traps.append(Trap(case.patch, case.steps, case.propagation))
+                other_sets.append(RecurrentSet(case.patch, case.steps, case.propagation))
                 longest = max(longest, case.path.periods)
         if cells is None:
             break
         elsewhere = np.flatnonzero(cells.worst(last[1:], last[1:]) == np.inf) + 1
         lost, last = lost[elsewhere], last[elsewhere]
-    return tuple(traps), longest
+    return tuple(other_sets), longest

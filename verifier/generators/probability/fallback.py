@@ -105,6 +105,6 @@ def _converged(loop: Loop, guarantee: Stability, finding: Finding, run: Trajecto
     gaps = np.array([run.values[name] - x for name, x in zip(states, rest, strict=True)])
     gaps[list(loop.angles)] = (gaps[list(loop.angles)] + np.pi) % (2 * np.pi) - np.pi
     sizes = np.abs(gaps[:, :, safe]).max(axis=(1, 2), initial=0.0)
-    room = [np.ptp(figures.get("invariant_set", {}).get(name, 0.0)) for name in states]
+    spread = [np.ptp(figures.get("invariant_set", {}).get(name, 0.0)) for name in states]
     share = NEAR_DISTURBED if loop.disturbances else NEAR
-    return np.asarray((share * sizes + room >= np.abs(gaps[:, -1]).T).all(axis=1))
+    return np.asarray((share * sizes + spread >= np.abs(gaps[:, -1]).T).all(axis=1))

@@ -57,4 +57,4 @@ def _at_rest(seen: Survey, starts: Array, budget: Budget) -> Ending | None:
     if not isinstance(end, Attractor):
         return None
     steps = tuple(Converging(seen.rest, each) for each in found.certificates if isinstance(each, Step))
-    return Ending(Search(steps, (), found.notes), msgspec.structs.replace(end, traps=(), near=seen.rest), duration)
+    return Ending(Search(steps, (), found.notes), msgspec.structs.replace(end, other_sets=(), near=seen.rest), duration)

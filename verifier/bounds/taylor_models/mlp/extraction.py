@@ -89,8 +89,8 @@ class Affine(NamedTuple):
         error = _product(size, inner_error + rounding * inner_size)
         error += _product(outer.errors, inner_size + inner_error)
         error[:, -1] += outer.slack + ULP * np.abs(outer.bias)
-        room = outer.largest / LOOSE - (inner_size + inner_error)[:, -1].max()
-        largest = min(self.largest, room / (inner_size + inner_error)[:, :-1].sum(axis=1).max())
+        margin = outer.largest / LOOSE - (inner_size + inner_error)[:, -1].max()
+        largest = min(self.largest, margin / (inner_size + inner_error)[:, :-1].sum(axis=1).max())
         error = error * LOOSE + TINY
         return Affine(whole[:, :-1], whole[:, -1] + outer.bias, 1.0, error[:, :-1], error[:, -1], largest)
 
