@@ -12,6 +12,7 @@ from verifier.checkers.lipschitz import jacobian, retired, slopes
 from verifier.checkers.local import cone, equilibrium, instability, lmi, sector, setpoints
 from verifier.checkers.lyapunov import decrease, sublevel
 from verifier.checkers.mpc import coverage, mismatch, plant_gain, regularity, tightening
+from verifier.checkers.mpc import retired as retired_mpc
 from verifier.checkers.pde import lifting, sensed_mode, spectrum, spillover
 from verifier.checkers.probability import samples
 from verifier.checkers.property import holds
@@ -58,6 +59,7 @@ CHECKERS: Mapping[type[Certificate], Callable[[Loop, Guarantee, Any], tuple[Theo
     plant_gain.PlantGain: plant_gain.check,
     tightening.Tightening: tightening.check,
     regularity.Regularity: regularity.check,
+    retired_mpc.ConvexRegularity: retired_mpc.check,
     coverage.Coverage: coverage.check,
     mismatch.Mismatch: mismatch.check,
     mismatch.CheaperPlan: mismatch.check_cheaper,

@@ -45,6 +45,10 @@ class ReverseSweep:
         return found
 
 
+def can_jump(roots: Sequence[Node]) -> bool:
+    return any(node.op in (Op.STEP, Op.FLOOR, Op.SPIKE, Op.SELECT) for node in walk(roots))
+
+
 def gradients(roots: Sequence[Node], names: Sequence[str]) -> list[list[Node]]:
     """The same values as `derivatives.jacobian`, by root and then name. Raises ValueError if a root can jump."""
     nodes = walk(roots)

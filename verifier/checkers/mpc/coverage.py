@@ -20,7 +20,8 @@ from verifier.bounds.taylor_models.tape import Tape, lower
 from verifier.checkers.cells import Cells
 from verifier.checkers.claims import Certificate, Claim, Premise, Theorem, expect, identity, require
 from verifier.checkers.mpc.algebra import size_bound
-from verifier.checkers.mpc.regularity import Sketch, guesses, needs_law, table, tops, within_limits
+from verifier.checkers.mpc.gap import guesses, within_limits
+from verifier.checkers.mpc.regularity import Sketch, needs_law, table, tops
 from verifier.checkers.mpc.tightening import needs_robust
 from verifier.checkers.mpc.tube import Design, Tube, tube
 from verifier.checkers.propagation import Patch, Propagation, covered, propagate

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
 import msgspec
 import numpy as np
 
-from verifier.bounds.matrices import ellipsoids
 from verifier.bounds.sets.partition import Partition, slack
 from verifier.bounds.taylor_models import kernel
 from verifier.checkers.claims import Certificate, Failure, Matrix, Theorem, Vector, expect, identity, require
-from verifier.checkers.mpc.algebra import bilinear, minus, shaped, size, squared_norm
-from verifier.checkers.mpc.convexity import stage_weights
+from verifier.checkers.mpc.algebra import minus, shaped, size, squared_norm
 from verifier.checkers.mpc.coverage import RADIUS, misses
 from verifier.checkers.mpc.regularity import Sketch, needs_law, table
-from verifier.checkers.mpc.tube import Design, Tube, tube
+from verifier.checkers.mpc.tube import Design, Tube, rolled, tube
 from verifier.problem import functions as fn
-from verifier.problem.conditions import Condition, Every, Some, at_most, below, negate, violation, within
+from verifier.problem.conditions import Condition, Some, below, negate, violation
 from verifier.problem.digits import figure
-from verifier.problem.graph import Array, Node, between, constant, substitute, total, variable
+from verifier.problem.graph import Array, between, constant, substitute, variable
 from verifier.problem.model import Guarantee, Imitation, Loop, Range, names, point
 
 Noises = Annotated[Matrix, msgspec.Meta(max_length=255)]
@@ -94,22 +91,6 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Mismatch) -> tuple[Theo
     what = f"the error is at least {figure(error, 'down')}" + " times its bound" * mpc.error.is_box
     failure = _failure(loop, guarantee, certificate, what)
     return (Theorem(failure, (needs_law(mpc, certificate.design, sketch),)),)
-
-
-def rolled(plan: Tube, state: Sequence[Node], inputs: Sequence[Sequence[Node]]) -> tuple[Node, Condition]:
-    """A plan's cost, and that it keeps the limits of its states and its terminal level. mpc.md, the problem."""
-    mpc, width, costs, kept = plan.mpc, plan.width, list[Node](), list[Condition]()
-    if mpc.rate_penalty:  # mpc.md, rates
-        closing = minus(inputs[-1], plan.reference[width:])
-        costs += [bilinear(change, mpc.rate_penalty, change) for change in plan.changes(state, inputs)]
-        costs.append(mpc.closing * bilinear(closing, mpc.rate_penalty, closing))
-    for n, now in enumerate(inputs):
-        kept += [within(x, *limits) for x, limits in zip(state, plan.limits[:, n, :width].T.tolist(), strict=True)]
-        offset = minus([*state, *now], plan.reference)
-        costs.append(bilinear(offset, stage_weights(mpc), offset))
-        state = plan.step([*state, *now])
-    ending = ellipsoids.value(plan.design.cost, plan.deviation(state))
-    return total([*costs, ending]), Every((*kept, at_most(ending, plan.design.level)))
 
 
 def excluded(loop: Loop, plan: Tube, box: Array, rival: Matrix | None) -> tuple[Condition, list[Range]]:

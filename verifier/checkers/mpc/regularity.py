@@ -1,43 +1,43 @@
-"""`regularity`: on each cell the MPC is feasible, and its law is near an affine guess. See proofs/mpc.md, Theorem 2.
+"""`regularity`: on each cell the MPC is feasible, and its law is near an affine guess. See proofs/law.md, Theorem 2.
 
 "Certified Neural Approximation of Robust Nonlinear Model Predictive Control" gets a Lipschitz law from LICQ,
-second-order sufficiency and strict complementarity. Here, strong convexity turns a duality gap into a distance instead.
+second-order sufficiency and strict complementarity. Here, second-order sufficiency on each cell turns a duality gap
+into a distance, which needs neither of the other two.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Self
+from typing import ClassVar, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from verifier.bounds.matrices import ellipsoids
 from verifier.bounds.sets.partition import Method
-from verifier.bounds.taylor_models import kernel
-from verifier.bounds.taylor_models.tape import Tape, lower
+from verifier.bounds.taylor_models.rounding import LOOSE
+from verifier.bounds.taylor_models.tape import Tape
+from verifier.bounds.threads import spread, team
 from verifier.checkers.claims import Certificate, Claim, Premise, Theorem, Vector, require, subject
-from verifier.checkers.mpc.algebra import minus, size_bound, solved
-from verifier.checkers.mpc.convexity import Convexity, confirm, stage_weights
-from verifier.checkers.mpc.tube import Design, Tube, planned, quantities, tube
+from verifier.checkers.mpc.curvature import Curvature, Derivatives, affordable, common, first_moduli, widened
+from verifier.checkers.mpc.gap import Gap, Guess, enclosed, guess_tape, held, run
+from verifier.checkers.mpc.tube import Design, Tube, planned, tube
 from verifier.checkers.propagation import Patch
-from verifier.problem import functions as fn
-from verifier.problem.conditions import Condition, Every, at_most, below, violation, within
-from verifier.problem.derivatives import jacobian
 from verifier.problem.digits import interval
-from verifier.problem.graph import Array, Node, substitute, total, variable
-from verifier.problem.model import Bound, Guarantee, Loop, Mpc, ends, names
+from verifier.problem.graph import Array
+from verifier.problem.model import Guarantee, Loop, Mpc
 
 BATCH, BATCH_NUMBERS = 1024, 2**23
-"""Cells are enclosed this many at a time, with at most so many numbers in their first sets."""
+"""Cells are enclosed this many at a time, with at most so many numbers in their first sets and their derivatives."""
+MOST_NUMBERS = 2**26
+"""Of a certificate's labels together."""
+POINT = Method(1, 0)
 
 
 def batch(mpc: Mpc) -> int:
     width, size = len(mpc.Q), len(mpc.Q) + len(mpc.R)
-    return min(BATCH, max(BATCH_NUMBERS // ((mpc.horizon * size + 3) * (1 + width) * (4 + width)), 1))
+    return min(BATCH, max(BATCH_NUMBERS // ((mpc.horizon * size + 3) * (1 + size) * (4 + width)), 1))
 
 
 class Sketch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -55,23 +55,36 @@ class Sketch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """The cells' lower and upper corners (cell, state), labels and radii."""
         require(len(self.cells.low) == len(mpc.Q), "its cells do not fit the plant")
         _, low, high = self.cells.cover().marked()
-        labels, radii = (
-            np.frombuffer(self.labels, "<u2"),
-            np.frombuffer(self.radii, np.uint8) * (mpc.error.radius / 256),
-        )
+        labels = np.frombuffer(self.labels, "<u2")
+        radii = np.frombuffer(self.radii, np.uint8) * (mpc.error.radius / 256)
         require(len(low) == len(labels) == len(radii), "its cells do not fit its data")
         size = batch(mpc)
         for at in range(0, len(low), size):
             yield low[at : at + size], high[at : at + size], labels[at : at + size], radii[at : at + size]
 
 
-class Regularity(Certificate, tag="regularity", frozen=True):
-    """`tails` goes on where a label's head ends: the later inputs, the costates, and the terminal multiplier."""
+class Sparse(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Numbers in single precision: a bit for each in `marks`, and in `values` those that are marked. The rest are 0."""
 
+    marks: bytes
+    values: bytes
+
+    def table(self, rows: int, columns: int) -> NDArray[np.float32]:
+        require(-(-rows * columns // 8) == len(self.marks) <= MOST_NUMBERS // 8, "its labels do not fit the MPC")
+        found = np.zeros(rows * columns, np.float32)
+        values, marks = np.frombuffer(self.values, "<f4"), np.frombuffer(self.marks, np.uint8)
+        found[np.unpackbits(marks, count=len(found)).astype(bool)] = values
+        return found.reshape(rows, columns)
+
+
+class Regularity(Certificate, tag="second_order", frozen=True):
+    """`tails` goes on where a label's head ends: the later inputs, then the multipliers of the constraints."""
+
+    shown_as: ClassVar[str] = "regularity"
     design: Design
-    convexity: Convexity
+    curvature: Curvature
     sketch: Sketch
-    tails: bytes
+    tails: Sparse
     method: Method
 
 
@@ -98,126 +111,87 @@ class Law(Claim):
 
 @dataclass(frozen=True)
 class Confined(Claim):
-    """No checker shows this. From the sketch's cells, the optimal plans of the MPC stay between `low` and `high`."""
+    """No checker shows this. From each cell, the optimal plans stay near its guess; or between `low` and `high`."""
 
-    low: Vector
-    high: Vector
+    low: Vector = ()
+    high: Vector = ()
 
     def covers(self, needed: Self) -> bool:
         return self == needed
 
     def describe(self) -> str:
         box = ", ".join(interval(a, b) for a, b in zip(self.low, self.high, strict=True))
-        return f"the local optima within {box} are the global ones: none as cheap leaves that box"
+        if box:
+            return f"the local optima within {box} are the global ones: none as cheap leaves that box"
+        return "the local optima that are proved are the global ones: no plan further from their guesses is as cheap"
 
 
 def needs_law(mpc: Mpc, design: Design | None = None, sketch: Sketch | None = None) -> Premise:
     return Premise("regularity", "regularity", Law(subject(mpc), design, sketch))
 
 
-def needs_confined(mpc: Mpc, convexity: Convexity) -> tuple[Premise, ...]:
-    """Nothing is needed if the curvature is bounded on all of the limits."""
-    low, high = ends(quantities(mpc))
-    if (convexity.low <= low).all() and (high <= convexity.high).all():
-        return ()
-    return (Premise("global_optimum", "regularity", Confined(subject(mpc), convexity.low, convexity.high)),)
+def needs_confined(mpc: Mpc, curvature: Curvature) -> tuple[Premise, ...]:
+    return () if curvature.everywhere else (Premise("global_optimum", "regularity", Confined(subject(mpc))),)
 
 
 def table(data: bytes, columns: int) -> Array:
     return np.frombuffer(data, "<f4").astype(float).reshape(-1, columns)
 
 
-def guesses(mpc: Mpc, count: int) -> tuple[list[str], list[Node]]:
-    """The names of the states and of a label's numbers, and its first `count` affine functions."""
-    states = names(mpc.plant.states)
-    data = [f"#label {i}" for i in range(len(states) + count * (1 + len(states)))]
-    numbers = iter(map(variable, data))
-    offsets = [variable(name) - next(numbers) for name in states]
-    return states + data, [total([next(numbers), *(next(numbers) * d for d in offsets)]) for _ in range(count)]
-
-
-def within_limits(plan: Tube, step: int, inputs: Sequence[Node]) -> list[Node]:
-    return [
-        fn.clip(u, *limits) for u, limits in zip(inputs, plan.limits[:, step, plan.width :].T.tolist(), strict=True)
-    ]
-
-
-def law_radius(error: Bound, shifts: Sequence[Node], gap: Node, moduli: Sequence[float]) -> Node:
-    """mpc.md, Theorem 2: at least the size of `shifts` + a, if the sum of `moduli` a^2 is at most the gap."""
-    if error.is_box:
-        return size_bound(
-            error, [fn.abs_bound(t) + fn.sqrt(fn.abs_bound(gap / d)) for t, d in zip(shifts, moduli, strict=True)]
-        )
-    return size_bound(error, shifts) + fn.sqrt(fn.abs_bound(gap / min(moduli)))
-
-
 def tops(tape: Tape, low: Array, high: Array, data: Array, method: Method) -> Array:
     """Upper bounds on the tape's watched nodes, on each cell with its own numbers."""
-    axes = range(low.shape[1] if (low < high).any() else 0)
-    sets = kernel.boxes(np.hstack([low, data]), np.hstack([high, data]), method.order, axes)
-    return kernel.run(tape, sets, method.symbols).high
+    return np.asarray(run(tape, np.hstack([low, data]), np.hstack([high, data]), low.shape[1], method)[1])
 
 
-def _rate_slopes(plan: Tube, start: list[Node], inputs: list[list[Node]]) -> list[list[Node]]:
-    """mpc.md, rates: the penalty's gradient in each step's inputs."""
-    closing = [plan.mpc.closing * change for change in minus(plan.reference[plan.width :], inputs[-1])]
-    penalty, changes = plan.mpc.rate_penalty or np.zeros_like(plan.mpc.R), [*plan.changes(start, inputs), closing]
-    return [fn.times(penalty, [2 * x for x in minus(*pair)]) for pair in pairwise(changes)]
+class Enclosure:
+    """Of the law on cells. A label has `columns` numbers."""
+
+    def __init__(self, plan: Tube) -> None:
+        self.plan, self.tape, self.derivatives = plan, guess_tape(plan), Derivatives(plan)
+        self.columns = self.tape.inputs - plan.width
+
+    def guess(self, low: Array, high: Array, labels: NDArray[np.floating], method: Method) -> Guess:
+        return enclosed(self.plan, self.tape, np.hstack([low, labels]), np.hstack([high, labels]), method)
+
+    @np.errstate(all="ignore")
+    def radii(self, guess: Guess, curvature: Curvature) -> Array:
+        """law.md, Theorem 2: by cell, at least the size of the law less the guess; infinite where that is not shown."""
+        plan, width, moduli = self.plan, self.plan.width, np.array(curvature.moduli)
+        fits = len(moduli) == plan.limits.shape[2] and all(axis < len(moduli) for axis in curvature.halvings)
+        require(fits and (moduli >= 0).all() and (moduli[width:] > 0).all(), "its curvature does not fit the MPC")
+        gap, pressure = Gap.of(plan, guess, moduli), held(plan, guess)
+        if curvature.everywhere:
+            boxes = affordable(plan, guess.cost)
+        else:
+            boxes = common(plan.limits[:, None], widened(guess.points, gap.distances(moduli)))
+        boxes[:, :, 0, :width] = guess.points[:, :, 0, :width]
+        added = np.zeros(boxes.shape[1:]) - moduli
+        added[..., width:] += pressure / (2 * LOOSE * (boxes[1] - boxes[0])[..., width:])
+        surplus = first_moduli(plan, guess, [*self.derivatives.means(guess, boxes, curvature)], added)
+        radii = plan.mpc.error.size(gap.radii(moduli[width:] + surplus, pressure[:, 0])) * LOOSE
+        return np.where((guess.violation <= 0) & (radii >= 0), radii, np.inf)
 
 
-def plan_tape(plan: Tube, convexity: Convexity) -> Tape:
-    """Watches the margin of the guessed plan's feasibility, that of its costates, and the radius. mpc.md, Theorem 2."""
-    mpc, design, width, count = plan.mpc, plan.design, plan.width, len(plan.mpc.R)
-    data, guessed = guesses(mpc, mpc.horizon * (count + width) + 1)
-    inputs = [within_limits(plan, n, guessed[n * count : (n + 1) * count]) for n in range(mpc.horizon)]
-    costates = [guessed[mpc.horizon * count + n * width :][:width] for n in range(mpc.horizon)]
-    low, high = np.maximum(plan.limits[0], convexity.low), np.minimum(plan.limits[1], convexity.high)
-    require((low <= high).all(), "the limits leave no plan")
+def _shown(common: tuple[Enclosure, Curvature, Method], cells: tuple[Array, Array, Array, Array]) -> int:
+    (enclosure, curvature, method), (low, high, labels, radii) = common, cells
+    guess = enclosure.guess(low, high, labels, method)
+    require((guess.violation <= 0).all(), "the plan of one of its cells is not shown to be feasible")
+    found = enclosure.radii(guess, curvature)
+    require((found < np.inf).all(), "the second-order condition is not shown on one of its cells")
+    require((found <= radii).all(), "the law is not shown to be within the radius of one of its cells")
+    return len(low)
 
-    axes, adjoints = names(quantities(mpc)), [f"#costate {i}" for i in range(width)]
-    step = mpc.plant.dynamics()
-    template = [*step, *jacobian([fn.dot([*map(variable, adjoints)], step)], axes)[0]]
-    state = [*map(variable, axes[:width])]
-    rates = _rate_slopes(plan, state, inputs)
-    kept: list[Condition] = []
-    gaps, shifts = [], []
-    clearances: list[tuple[Node, float]] = []
-    for n in range(mpc.horizon):
-        point = [*state, *inputs[n]]
-        found = substitute(template, dict(zip(axes + adjoints, point + costates[n], strict=True)))
-        own = fn.times(2 * stage_weights(mpc), minus(point, plan.reference))
-        others = [*(-p for p in costates[n - 1]), *rates[n]]
-        for i, (z, d) in enumerate(zip(point, convexity.moduli, strict=True)):
-            kept.append(within(z, low[n, i], high[n, i]))
-            if n or i >= width:  # the least of g t + d t^2 within the limits is at `shift`, and is minus the gap
-                free = total([own[i], found[width + i], others[i]]) / (-2 * d)
-                shift = fn.clip(z + free, low[n, i], high[n, i]) - z
-                gaps.append(d * (shift * (2 * free - shift)))
-                shifts += [shift] * (n == 0)
-                clearances += [(z + shift - low[n, i], d)] if low[n, i] > plan.limits[0, n, i] else []
-                clearances += [(-(z + shift - high[n, i]), d)] if high[n, i] < plan.limits[1, n, i] else []
-        state = found[:width]
 
-    multiplier, last = fn.relu(guessed[-1]), plan.deviation(state)
-    spare = design.level - ellipsoids.value(design.cost, last)
-    slope = [2 * (1 + multiplier) * x - p for x, p in zip(fn.times(design.cost, last), costates[-1], strict=True)]
-    gaps += [multiplier * spare, fn.dot(slope, solved(design.cost, slope)) / (4 * (1 + multiplier))]
-    radius = law_radius(mpc.error, shifts, total(gaps), convexity.moduli[width:])
-    # mpc.md, local optima: the best plans in the box touch none of its sides, but for those that are limits.
-    kept += [below(fn.sqrt(fn.abs_bound(total(gaps) / d)), clearance) for clearance, d in clearances]
-    bounded = [at_most(total([*map(fn.absolute, fn.times(convexity.weights, p))]), 1) for p in costates]
-    return lower(data, watched=[violation(Every((*kept, at_most(0, spare)))), violation(Every(tuple(bounded))), radius])
+def labels_of(enclosure: Enclosure, certificate: Regularity) -> NDArray[np.float32]:
+    width = enclosure.plan.width
+    heads = table(certificate.sketch.heads, width + len(enclosure.plan.mpc.R) * (1 + width)).astype(np.float32)
+    return np.hstack([heads, certificate.tails.table(len(heads), enclosure.columns - heads.shape[1])])
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: Regularity) -> tuple[Theorem, ...]:
-    mpc, convexity, sketch = planned(guarantee), certificate.convexity, certificate.sketch
-    plan, width, count = tube(mpc, certificate.design), len(mpc.Q), len(mpc.R)
-    confirm(mpc, convexity)
-    tape, heads = plan_tape(plan, convexity), table(sketch.heads, width + count * (1 + width))
-    data = np.hstack([heads, table(certificate.tails, tape.inputs - width - heads.shape[1])])
-    for low, high, labels, radii in sketch.batches(mpc):
-        feasible, bounded, radius = tops(tape, low, high, data[labels], certificate.method).T
-        require((feasible <= 0).all(), "the plan of one of its cells is not shown to be feasible")
-        require((bounded <= 0).all(), "the curvature is not shown for the costates of one of its cells")
-        require((radius <= radii).all(), "the law is not shown to be within the radius of one of its cells")
-    return (Theorem(needs_law(mpc, certificate.design, sketch).claim, needs_confined(mpc, convexity)),)
+    mpc, sketch, done = planned(guarantee), certificate.sketch, 0
+    labels = labels_of(enclosure := Enclosure(tube(mpc, certificate.design)), certificate)
+    batches = ((low, high, labels[used], radii) for low, high, used, radii in sketch.batches(mpc))
+    for count in spread(_shown, (enclosure, certificate.curvature, certificate.method), batches):
+        team().done((done := done + count) / len(sketch.radii))
+    return (Theorem(needs_law(mpc, certificate.design, sketch).claim, needs_confined(mpc, certificate.curvature)),)

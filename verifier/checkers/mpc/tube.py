@@ -23,11 +23,11 @@ from verifier.bounds.taylor_models import kernel
 from verifier.checkers.claims import Matrix, Rejected, require
 from verifier.checkers.local import equilibrium
 from verifier.checkers.local.equilibrium import Equilibrium
-from verifier.checkers.mpc.algebra import basis, minus, shaped, solved, squared_box_gain
+from verifier.checkers.mpc.algebra import basis, bilinear, minus, shaped, solved, squared_box_gain
 from verifier.problem import functions as fn
-from verifier.problem.conditions import Condition, at_most
+from verifier.problem.conditions import Condition, Every, at_most, within
 from verifier.problem.derivatives import along, jacobian
-from verifier.problem.graph import Array, Node, between, constant, substitute, variable
+from verifier.problem.graph import Array, Node, between, constant, substitute, total, variable
 from verifier.problem.model import (
     Bound,
     Guarantee,
@@ -85,6 +85,13 @@ def planned(guarantee: Guarantee) -> Mpc:
     if not isinstance(guarantee, RobustMpc | Imitation):
         raise Rejected("it is for a guarantee about an MPC, which this is not")
     return guarantee.mpc
+
+
+def stage_weights(mpc: Mpc) -> Array:
+    width, size = len(mpc.Q), len(mpc.Q) + len(mpc.R)
+    weights = np.zeros((size, size))
+    weights[:width, :width], weights[width:, width:] = mpc.Q, mpc.R
+    return weights
 
 
 def quantities(mpc: Mpc) -> tuple[Range, ...]:
@@ -197,6 +204,9 @@ class Tube:
     def deviation(self, state: Sequence[Node]) -> list[Node]:
         return minus(state, self.reference[: self.width])
 
+    def terminal_cost(self, state: Sequence[Node]) -> Node:
+        return ellipsoids.value(self.design.cost, self.deviation(state))
+
     def changes(self, state: Sequence[Node], inputs: Sequence[Sequence[Node]]) -> list[list[Node]]:
         """mpc.md, rates: each step's inputs less those before. The first are held in the state, or do not change."""
         last = [state[i] for i in self.mpc.memory] or inputs[0]
@@ -229,6 +239,22 @@ class Tube:
             stages.append([low, high])
             cuts = [size * each for each in reach]
         return np.array(stages).transpose(1, 0, 2)
+
+
+def rolled(plan: Tube, state: Sequence[Node], inputs: Sequence[Sequence[Node]]) -> tuple[Node, Condition]:
+    """A plan's cost, and that it keeps the limits of its states and its terminal level. mpc.md, the problem."""
+    mpc, width, costs, kept = plan.mpc, plan.width, list[Node](), list[Condition]()
+    if mpc.rate_penalty:  # mpc.md, rates
+        closing = minus(inputs[-1], plan.reference[width:])
+        costs += [bilinear(change, mpc.rate_penalty, change) for change in plan.changes(state, inputs)]
+        costs.append(mpc.closing * bilinear(closing, mpc.rate_penalty, closing))
+    for n, now in enumerate(inputs):
+        kept += [within(x, *limits) for x, limits in zip(state, plan.limits[:, n, :width].T.tolist(), strict=True)]
+        offset = minus([*state, *now], plan.reference)
+        costs.append(bilinear(offset, stage_weights(mpc), offset))
+        state = plan.step([*state, *now])
+    ending = plan.terminal_cost(state)
+    return total([*costs, ending]), Every((*kept, at_most(ending, plan.design.level)))
 
 
 def _stretches(mpc: Mpc, design: Design, frame: Array, gram: arb_mat) -> tuple[bool, float]:

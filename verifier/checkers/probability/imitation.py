@@ -21,12 +21,12 @@ from verifier.bounds.taylor_models.kernel import Sets
 from verifier.bounds.taylor_models.tape import lower
 from verifier.checkers.claims import Premise, require
 from verifier.checkers.mpc.algebra import size, size_bound
-from verifier.checkers.mpc.convexity import Convexity, confirm
 from verifier.checkers.mpc.coverage import RADIUS, misses
+from verifier.checkers.mpc.curvature import Curvature
 from verifier.checkers.mpc.mismatch import Missed
-from verifier.checkers.mpc.regularity import batch, needs_confined, plan_tape, table, tops
+from verifier.checkers.mpc.regularity import Enclosure, batch, needs_confined, table, tops
 from verifier.checkers.mpc.tightening import needs_robust
-from verifier.checkers.mpc.tube import Design, Tube, tube
+from verifier.checkers.mpc.tube import Design, tube
 from verifier.checkers.probability.trajectories import Task
 from verifier.checkers.propagation import Indices, Mask, Patch, Propagation, ReachSets, Steps, covered
 from verifier.checkers.targets import any_flow
@@ -49,7 +49,7 @@ class Imitated(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="imi
     """
 
     design: Design
-    convexity: Convexity
+    curvature: Curvature
     labels: bytes
     method: Method
     depth: Annotated[int, msgspec.Meta(ge=0, le=8)]
@@ -68,13 +68,15 @@ class Misses(Missed):
 class Comparison:
     """Of the controller with the law, on boxes of states."""
 
-    def __init__(self, loop: Loop, plan: Tube, convexity: Convexity, labels: bytes, method: Method, depth: int) -> None:
-        data, errors = misses(loop, plan)
+    def __init__(
+        self, loop: Loop, enclosure: Enclosure, curvature: Curvature, labels: bytes, method: Method, depth: int
+    ) -> None:
+        data, errors = misses(loop, plan := enclosure.plan)
         bound, radius = plan.mpc.error, variable(RADIUS)
         most, least = size_bound(bound, errors) + radius, size(bound, errors) - radius
-        self._tapes = plan_tape(plan, convexity), lower(data, watched=[most, -least])
+        self.enclosure, self.curvature, self._tape = enclosure, curvature, lower(data, watched=[most, -least])
         self.mpc, self.width, self.method, self.depth = plan.mpc, plan.width, method, depth
-        self.labels, (self._low, high) = table(labels, self._tapes[0].inputs - self.width), ends(loop.states)
+        self.labels, (self._low, high) = table(labels, enclosure.columns), ends(loop.states)
         self._spans = high - self._low
         require(len(self.labels) <= MOST_LABELS, "it has too many labels")
 
@@ -82,11 +84,12 @@ class Comparison:
         """mpc.md, Theorem 2: NEAR or FAR where each box's own label shows that of all its states, and else zero."""
         found, count = np.zeros(len(low), np.intp), batch(self.mpc)
         for part in (slice(at, at + count) for at in range(0, len(low), count)):
-            feasible, bounded, radius = tops(self._tapes[0], low[part], high[part], labels[part], self.method).T
-            heads = np.column_stack([labels[part, : self._tapes[1].inputs - self.width - 1], radius])
-            most, least = tops(self._tapes[1], low[part], high[part], heads, self.method).T * [[1], [-1]]
+            guess = self.enclosure.guess(low[part], high[part], labels[part], self.method)
+            radius = self.enclosure.radii(guess, self.curvature)
+            heads = np.column_stack([labels[part, : self._tape.inputs - self.width - 1], radius])
+            most, least = tops(self._tape, low[part], high[part], heads, self.method).T * [[1], [-1]]
             sides = np.select([most <= self.mpc.error.radius, least > self.mpc.error.radius], [NEAR, FAR])
-            found[part] = np.where((feasible <= 0) & (bounded <= 0), sides, 0)
+            found[part] = np.where(radius < np.inf, sides, 0)
         return found
 
     def _nearest(self, states: Array) -> Indices:
@@ -150,7 +153,6 @@ def following(loop: Loop, comparison: Comparison, cells: Cover) -> Task:
 
 def task(loop: Loop, guarantee: Imitation, end: Imitated) -> tuple[Task, tuple[Premise, ...]]:
     mpc = guarantee.mpc
-    confirm(mpc, end.convexity)
-    comparison = Comparison(loop, tube(mpc, end.design), end.convexity, end.labels, end.method, end.depth)
+    comparison = Comparison(loop, Enclosure(tube(mpc, end.design)), end.curvature, end.labels, end.method, end.depth)
     cells = returning(loop, comparison, end.patch, end.steps, end.propagation)
-    return following(loop, comparison, cells), (needs_robust(mpc, end.design), *needs_confined(mpc, end.convexity))
+    return following(loop, comparison, cells), (needs_robust(mpc, end.design), *needs_confined(mpc, end.curvature))

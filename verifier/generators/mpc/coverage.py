@@ -9,13 +9,12 @@ from functools import partial
 import numpy as np
 
 from verifier.bounds.flowpipes.flow import Flow, Scheme
-from verifier.checkers.mpc.convexity import Convexity
 from verifier.checkers.mpc.coverage import Coverage
-from verifier.checkers.mpc.regularity import Regularity
+from verifier.checkers.mpc.curvature import Curvature
+from verifier.checkers.mpc.regularity import Enclosure, Regularity
 from verifier.checkers.mpc.tightening import Tightening
 from verifier.checkers.mpc.tube import Tube
-from verifier.generators.mpc.convexity import find_convexity
-from verifier.generators.mpc.metric import Plant
+from verifier.generators.mpc.curvature import Chooser
 from verifier.generators.mpc.mismatch import ADVICE, SCANNED, Falsifier, Miss
 from verifier.generators.mpc.planner import Planner, Plans, has_interior, require_plannable
 from verifier.generators.mpc.regularity import Sketcher
@@ -31,14 +30,18 @@ from verifier.problem.model import Imitation, Loop, ends
 from verifier.runtime.budget import Budget, OutOfTime
 from verifier.simulation.rollout import Rollout
 from verifier.simulation.sampling import scatter
-from verifier.simulation.simulator import Simulator, open_loop
+from verifier.simulation.simulator import Simulator
 
 SAMPLES = 512
 """States at which the MPC is solved before a proof is tried."""
 STARTS, STEPS = 2048, 60
 """The cover grows first where so many trajectories from `from` go in so many steps."""
-PADDING, LEAST_PADDING = 0.2, 0.02
-"""A box around the plans is widened by these shares of its own sides and of the limits."""
+TRIALS = 192
+"""The plans on which the second-order condition is tried."""
+NEARLY_AS_LARGE, FLOOR_FACTOR = 0.9, 3.0
+"""Where `global_optimum` is assumed, it is still proved if that keeps this share of the plans. Where it is not, it is
+proved if that seems to keep so many times the least `share`.
+"""
 TIGHTENING_SHARE, PROOF_SHARE, SKETCH_SHARE = 0.25, 0.85, 0.7
 """Of the time that is left. The rest is for the law's cells, for a witness, and for the region's cells, in turn."""
 
@@ -53,7 +56,7 @@ def find_imitation(loop: Loop, guarantee: Imitation, budget: Budget) -> Search:
     try:
         with np.errstate(all="ignore"), budget.enforced():
             planner = Planner(plan)
-            imitation = _Imitation(loop, guarantee, Plant(mpc), planner, budget)
+            imitation = _Imitation(loop, guarantee, planner, budget)
             found = imitation.search(all(failure.premise in guarantee.assume for failure in robust.shortfalls))
     except OutOfTime:
         late = ran_out("coverage", Cause.TIME, "before the law was enclosed on cells")
@@ -65,15 +68,24 @@ def find_imitation(loop: Loop, guarantee: Imitation, budget: Budget) -> Search:
 
 
 def curvature(
-    loop: Loop, guarantee: Imitation, planner: Planner, starts: Array, budget: Budget
-) -> tuple[Convexity | None, tuple[Shortfall, ...]]:
+    loop: Loop, guarantee: Imitation, planner: Planner, enclosure: Enclosure, starts: Array, budget: Budget
+) -> tuple[Curvature | None, tuple[Shortfall, ...]]:
     """For the plans from these starts, with what is missing for the MPC's global optimum."""
-    return _Imitation(loop, guarantee, Plant(guarantee.mpc), planner, budget).curvature(starts)
+    imitation = _Imitation(loop, guarantee, planner, budget)
+    plans = planner.solve(np.vstack([imitation.rest, starts[:TRIALS]]))
+    if not (chosen := imitation.curvatures(enclosure, plans := plans[plans.solved])[0]):
+        return None, (NOT_REGULAR,)
+    if chosen[0].everywhere:
+        return chosen[0], ()
+    return (None, cheaper) if (cheaper := imitation.cheaper(plans.states)) else (chosen[0], imitation.only_local())
 
 
-def _served(convexity: Convexity, costates: Array) -> float:
-    """The share of the plans whose costates the bound is for."""
-    return float((np.abs(costates @ np.array(convexity.weights).T).sum(axis=2).max(axis=1) <= 1).mean())
+NOT_REGULAR = Shortfall(
+    "regularity",
+    "second-order sufficiency is not shown around any plan that was tried",
+    "smooth the plant, or raise Q and R's smallest entries",
+    cause=Cause.NOT_CONVEX,
+)
 
 
 class _Unwitnessed(Search):
@@ -84,7 +96,6 @@ class _Unwitnessed(Search):
 class _Imitation:
     loop: Loop
     guarantee: Imitation
-    plant: Plant
     planner: Planner
     budget: Budget
     suspects: list[Array] = field(default_factory=list)
@@ -100,9 +111,7 @@ class _Imitation:
 
     def survey(self) -> tuple[Shortfall, ...]:
         """What samples say of the later premises, where a proof of them would be in vain."""
-        plans = self.planner.solve(
-            np.random.default_rng(0).uniform(*ends(self.loop.states), (SAMPLES, self.plant.width))
-        )
+        plans = self.planner.solve(np.random.default_rng(0).uniform(*ends(self.loop.states), (SAMPLES, len(self.rest))))
         if not len((plans := plans[plans.solved]).cost):
             return ()
         slopes = np.linalg.norm(self.planner.sensitivities(plans)[:, : self.planner.count], 2, axis=(1, 2))
@@ -133,87 +142,78 @@ class _Imitation:
         return found
 
     def _against(self, miss: Miss) -> Search:
-        def convexity() -> Convexity | Shortfall:
-            return self._convexity(self.plant.low, self.plant.high, miss.plan)[0]
-
         shortfalls = (self.falsifier.shortfall(miss),)
         if "coverage" in self.guarantee.assume:
             self.budget.standing.answer = Search(shortfalls=tuple(map(not_assumed, shortfalls)))
         with suppress(OutOfTime):
-            if witness := self.falsifier.witness(miss, convexity):
+            if witness := self.falsifier.witness(miss):
                 return Search(witness, (replace(shortfalls[0], cause=Cause.FALSE),))
         return _Unwitnessed(shortfalls=shortfalls)
 
     def _prove(self, asked: Array) -> Search:
-        rng, start, plant = np.random.default_rng(0), self.guarantee.start, self.plant
-        shares = np.minimum(np.geomspace(0.01, 30, SAMPLES), 1)[:, None]
-        around = self.rest + shares * (rng.uniform(*ends(self.loop.states), (SAMPLES, plant.width)) - self.rest)
-        plans = self.planner.solve(np.vstack([asked, around]))
-        good = plans[self.falsifier.errors(plans) < self.guarantee.mpc.error.radius]
+        rng, start = np.random.default_rng(0), self.guarantee.start
+        drawn = rng.uniform(*ends(self.loop.states), (2, SAMPLES, len(self.rest)))
+        nearer = self.rest + np.geomspace(0.01, 1, SAMPLES)[:, None] * (drawn[1] - self.rest)
+        visited = self._visited(*ends(start)) if start else None
+        for states in (drawn[0] if visited is None else np.vstack([asked, rng.choice(visited, SAMPLES)])), nearer:
+            plans = self.planner.solve(np.vstack([self.rest, states]))
+            if len((good := plans[self.falsifier.errors(plans) < self.guarantee.mpc.error.radius]).cost) > SCANNED:
+                break
         if not len(good.cost):
             reason = "at no state that was drawn is the solver's plan within the error of the controller"
             return Search(shortfalls=(Shortfall("coverage", reason, ADVICE, cause=Cause.FAILS_IN_SIMULATION),))
-        found = self._within(plant.low, plant.high, good)
-        if not found.shortfalls:
-            return found
+        enclosure, first = Enclosure(self.planner.plan), None
+        chosen, notes = self.curvatures(enclosure, good[:TRIALS], len(good.cost) / plans.solved.sum())
+        for each in chosen:
+            found = self._within(enclosure, each, visited)
+            found = replace(found, notes={**notes, **found.notes})
+            if not found.shortfalls:
+                return found if each.everywhere else self._if_global(found)
+            if (first := first or found) and self.budget.left < 0:
+                break
+        return first or Search(shortfalls=(NOT_REGULAR,))
 
-        # The plant may be too curved somewhere within the limits, but not where the plans go.
-        good = good[: len(asked)] if start else good[good.cost <= np.quantile(good.cost, 0.5)]
-        (low, high), spans = self._around(good), plant.high - plant.low
-        if found.notes.get("curvature") is None or (high - low == spans).all() or self.budget.left < 0:
-            return found
-        local = self._within(low, high, good)
-        if local.shortfalls:
-            return found
-        law = local.certificates[0]
+    def curvatures(
+        self, enclosure: Enclosure, plans: Plans, followed: float = 1.0
+    ) -> tuple[list[Curvature], dict[str, str]]:
+        """Those to try in turn, and a note on them. The plans stand for the share `followed` of the feasible set."""
+        self.budget.progress("bounding the MPC's curvature")
+        chooser, guarantee = Chooser(self.planner, enclosure, plans), self.guarantee
+        near = chooser.local()
+        far = chooser.everywhere(int(near.served.sum()))
+        local, everywhere = float(near.served.mean()), float(far.served.mean())
+        if guarantee.start:
+            worthwhile = everywhere >= local
+        elif "global_optimum" in guarantee.assume:
+            worthwhile = everywhere >= NEARLY_AS_LARGE * local
+        else:
+            worthwhile = everywhere >= min(NEARLY_AS_LARGE * local, FLOOR_FACTOR * guarantee.share / followed)
+        shares = f"among all plans for {percent(everywhere, 'down')} of the states sampled, and near the guess for "
+        shares += f"{percent(local, 'down')}, which is enough where `global_optimum` is assumed"
+        notes = {"curvature": f"shown {shares}"} if everywhere < NEARLY_AS_LARGE * local else {}
+        return [far.curvature] * bool(worthwhile and everywhere) + [near.curvature] * bool(local), notes
+
+    def _if_global(self, found: Search) -> Search:
+        """What rests on local optima is offered unless a cheaper plan is seen."""
+        law = found.certificates[0]
         assert isinstance(law, Regularity)
         rng, (_, low, high) = np.random.default_rng(0), law.sketch.cells.cover().marked()
         cells = rng.integers(len(low), size=4 * SCANNED)
-        if leaving := self._leaving(law.convexity, rng.uniform(low[cells], high[cells])):
-            return Search(shortfalls=leaving)
-        return replace(local, shortfalls=self._only_local())
+        if cheaper := self.cheaper(rng.uniform(low[cells], high[cells])):
+            return Search(shortfalls=cheaper)
+        return replace(found, shortfalls=self.only_local())
 
-    def _only_local(self) -> tuple[Shortfall, ...]:
+    def only_local(self) -> tuple[Shortfall, ...]:
         reason = "the MPC's cost is shown to be convex only near its plans, so a cheaper plan may exist further away"
         advice = 'narrow the limits, or take it on trust with assume = ["global_optimum"]'
         unproved = Shortfall("global_optimum", reason, advice, cause=Cause.NOT_CONVEX)
         return () if "global_optimum" in self.guarantee.assume else (unproved,)
 
-    def _around(self, plans: Plans) -> tuple[Array, Array]:
-        """A box of states and inputs that holds these plans with some margin."""
-        plant = self.plant
-        points = np.vstack([np.append(self.rest, self.planner.plan.resting[0, plant.width :]), *self._passed(plans)])
-        low, high = points.min(axis=0), points.max(axis=0)
-        padding = PADDING * (high - low) + LEAST_PADDING * (plant.high - plant.low)
-        return np.maximum(low - padding, plant.low), np.minimum(high + padding, plant.high)
-
-    def curvature(self, starts: Array) -> tuple[Convexity | None, tuple[Shortfall, ...]]:
-        """For the plans from these starts: on all of the limits if that serves each of them, and else around them."""
-        plans = self.planner.solve(np.vstack([self.rest, starts]))
-        whole, costates = self._convexity(self.plant.low, self.plant.high, plans := plans[plans.solved])
-        if isinstance(whole, Convexity) and (_served(whole, costates) == 1 or self._only_local()):
-            return whole, ()
-        local = self._convexity(*self._around(plans), plans)[0]
-        if isinstance(local, Shortfall):
-            return (whole, ()) if isinstance(whole, Convexity) else (None, (local,))
-        if leaving := self._leaving(local, plans.states):
-            return None, leaving
-        return local, self._only_local()
-
-    def _passed(self, plans: Plans) -> Array:
-        """The states and inputs, by step and plan."""
-        mpc = self.guarantee.mpc
-        inputs = np.array(np.split(plans.inputs, mpc.horizon, axis=1))
-        rollout = Rollout(Simulator(open_loop(mpc.plant), compile_after=np.inf), plans.states, inputs)
-        return np.concatenate([rollout.trace(mpc.horizon - 1)[0], inputs], axis=2)
-
-    def _leaving(self, convexity: Convexity, states: Array) -> tuple[Shortfall, ...]:
-        """For a state whose cheapest known plan leaves the curvature's box: `global_optimum` fails there."""
+    def cheaper(self, states: Array) -> tuple[Shortfall, ...]:
+        """For a state with a cheaper plan than the solver's first: `global_optimum` fails there."""
         first = self.planner.solve(states)
         best = self.falsifier.cheapest(first)
-        points = self._passed(best)
-        outside = ((points < convexity.low) | (points > convexity.high)).any(axis=(0, 2))
-        for state in best.states[outside & first.solved & (best.cost < first.cost)]:
+        for state in best.states[first.solved & (best.cost < first.cost * (1 - 1e-5))]:
             reason = (
                 "the MPC's cost is convex only near the plans that the solver finds first, and from "
                 f"{place(self.loop.states, state)} a cheaper plan lies further away"
@@ -221,24 +221,11 @@ class _Imitation:
             return (Shortfall("regularity", reason, "narrow the limits", cause=Cause.NOT_CONVEX),)
         return ()
 
-    def _convexity(self, low: Array, high: Array, plans: Plans) -> tuple[Convexity | Shortfall, Array]:
-        """On this box, for the plans' costates, which come back with it."""
-        planner, width = self.planner, self.plant.width
-        rows = planner.labels(plans)[:, width :: 1 + width][:, len(planner.least) : -1]
-        costates = np.nan_to_num(rows.reshape(len(rows), self.guarantee.mpc.horizon, width).astype(float))
-        return find_convexity(self.plant, low, high, costates, self.budget.share(0.5)), costates
-
-    def _within(self, low: Array, high: Array, good: Plans) -> Search:
-        """With the curvature bounded on this box."""
-        (convexity, costates), width = self._convexity(low, high, good), self.plant.width
-        if isinstance(convexity, Shortfall):
-            return Search((), (convexity,), {"curvature": "not bounded"})
-        covered = _served(convexity, costates)
-        notes = {"curvature": f"bounded for {percent(covered, 'down')} of the plans sampled"} if covered < 1 else {}
-
-        sketcher = Sketcher(self.loop, self.planner, convexity, self.budget.share(SKETCH_SHARE))
+    def _within(self, enclosure: Enclosure, curvature: Curvature, visited: Array | None) -> Search:
+        width, notes = len(self.rest), dict[str, str]()
+        sketcher = Sketcher(self.loop, self.planner, enclosure, curvature, self.budget.share(SKETCH_SHARE))
         wanted, tree = ends(self.guarantee.start) if self.guarantee.start else None, sketcher.tree
-        sketcher.grow(self.rest, self._visited(*wanted) if wanted else None)
+        sketcher.grow(self.rest, visited)
         late = sketcher.budget.left < 0
 
         def unshown(reason: str, advice: str = ADVICE) -> tuple[Shortfall]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,10 +9,11 @@ import numpy as np
 
 from verifier.checkers import registry
 from verifier.checkers.claims import Certificate, Rejected
-from verifier.checkers.mpc.convexity import Convexity
 from verifier.checkers.mpc.mismatch import CheaperPlan, Mismatch, excluded, reached
+from verifier.checkers.mpc.regularity import POINT, Enclosure
+from verifier.generators.mpc.curvature import Chooser
 from verifier.generators.mpc.planner import Planner, Plans
-from verifier.generators.mpc.regularity import FLOOR, POINT, Sketcher
+from verifier.generators.mpc.regularity import FLOOR, Sketcher
 from verifier.generators.search.answer import Cause, Shortfall
 from verifier.generators.search.arrays import matrix, vector
 from verifier.generators.search.bisection import Stuck, prove
@@ -130,9 +130,9 @@ class Falsifier:
         reason = f"{where}, the controller is {error} from the best plan that the solver found"
         return Shortfall("coverage", reason, ADVICE, allowed - miss.error, Cause.FAILS_IN_SIMULATION)
 
-    def witness(self, miss: Miss, convexity: Callable[[], Convexity | Shortfall]) -> tuple[Certificate, ...]:
+    def witness(self, miss: Miss) -> tuple[Certificate, ...]:
         """By a search of all plans if they are short, since that needs no convexity; else by the duality gap first."""
-        ways = [self._by_plans, lambda miss, box: self._by_gap(miss, box, convexity)]
+        ways = [self._by_plans, self._by_gap]
         for way in ways if len(self.planner.least) <= 4 else reversed(ways):
             with suppress(Rejected):
                 if found := way(miss, reached(self.loop, self.guarantee, vector(miss.start), matrix(miss.noises))):
@@ -151,10 +151,12 @@ class Falsifier:
             return ()
         return (CheaperPlan(planner.plan.design, vector(miss.start), matrix(miss.noises), cheaper, found),)
 
-    def _by_gap(self, miss: Miss, box: Array, bound: Callable[[], Convexity | Shortfall]) -> tuple[Certificate, ...]:
-        if not miss.plan.solved[0] or isinstance(convexity := bound(), Shortfall):
+    def _by_gap(self, miss: Miss, box: Array) -> tuple[Certificate, ...]:
+        if not miss.plan.solved[0]:
             return ()
-        planner, sketcher = self.planner, Sketcher(self.loop, self.planner, convexity, self.budget)
+        planner, enclosure = self.planner, Enclosure(self.planner.plan)
+        curvature = Chooser(planner, enclosure, miss.plan).everywhere(1).curvature
+        sketcher = Sketcher(self.loop, planner, enclosure, curvature, self.budget)
         sketcher.tree, sketcher.method = Tree(*box), POINT
         for margin in FLOOR * np.array([1, 0.1, 0.01]):  # the margin to an active limit adds to the gap
             plans = planner.solve(miss.plan.states, margin * planner.sizes[None], miss.plan.inputs)

@@ -17,8 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from verifier.bounds.threads import portion, spread, team
-from verifier.checkers.mpc.convexity import stage_weights
-from verifier.checkers.mpc.tube import Design, Tube, tube
+from verifier.checkers.mpc.tube import Design, Tube, stage_weights, tube
 from verifier.generators.mpc.copies import Copies
 from verifier.generators.mpc.terminal import find_design
 from verifier.generators.search.answer import Shortfall
@@ -205,7 +204,7 @@ class Planner:
             changes = [a - b for a, b in zip(inputs, before, strict=False)] + [inputs[-1] - rest[width:]] * mpc.closing
             terms += [(np.array(mpc.rate_penalty), change) for change in changes]
         terms.append((np.array(design.cost), states[-1] - rest[:width]))
-        costs, terminal = [ca.bilin(ca.DM(weights), term, term) for weights, term in terms], ca.DM(design.cost)
+        costs = [ca.bilin(ca.DM(weights), term, term) for weights, term in terms]
         cost, limited = sum(costs), ca.vertcat(*states[1:-1], costs[-1])
         self.low, self.high = (
             np.append(end[1:, :width], last) for end, last in zip(plan.limits, (-np.inf, design.level), strict=True)
@@ -214,11 +213,6 @@ class Planner:
         self.sizes = np.append(np.tile((plan.limits[1] - plan.limits[0])[0, :width], mpc.horizon - 1), design.level)
 
         multipliers = kind.sym("multipliers", len(self.low))
-        costates = [2 * (1 + multipliers[-1]) * terminal @ (states[-1] - rest[:width])]
-        for n in range(mpc.horizon - 1, 0, -1):
-            carried = linearised(ca.vertcat(states[n], inputs[n]))[:, :width].T @ costates[0]
-            own = 2 * ca.DM(mpc.Q) @ (states[n] - rest[:width])
-            costates.insert(0, carried + own + multipliers[(n - 1) * width : n * width])
         slope = ca.gradient(cost + ca.dot(multipliers, limited), u)
         team().poll()
         curvature = ca.jacobian(ca.vertcat(slope, limited), ca.vertcat(u, x))
@@ -226,9 +220,6 @@ class Planner:
         self._first, self._shifted = _guesses(plan, step)
         self._limited = ca.Function("limited", [x, u], [ca.densify(limited)])
         self._cost = ca.Function("cost", [x, u], [ca.densify(cost)])
-        self._costates = ca.Function(
-            "costates", [x, u, multipliers], [ca.densify(ca.vertcat(*costates, multipliers[-1]))]
-        )
         self._slope = ca.Function("slope", [x, u, multipliers], [ca.densify(slope)])
 
         self._spans = self.most - self.least
@@ -340,21 +331,8 @@ class Planner:
 
     def labels(self, plans: Plans) -> Array:
         """Each plan's centre and affine functions, as `regularity` reads them. A saturated input stays saturated."""
-        moves, size, width = self.sensitivities(plans), len(self.least), self.plan.width
-        nudges = 1e-6 * np.diag(self.plan.limits[1, 0] - self.plan.limits[0, 0])[:width, :width]
-        shifts = [np.zeros(width), *nudges]
-        middle, *nudged = (
-            each(
-                self._costates,
-                plans.states + d,
-                plans.inputs + moves[:, :size] @ d,
-                plans.multipliers + moves[:, size:] @ d,
-            )[0]
-            for d in shifts
-        )
-        slopes = np.stack([(other - middle) / d for other, d in zip(nudged, np.diag(nudges), strict=True)], axis=2)
-        inputs = plans.inputs + np.sign(plans.bounds) * self._spans
-        rows = np.concatenate([np.hstack([inputs, middle])[:, :, None], np.hstack([moves[:, :size], slopes])], axis=2)
+        values = np.hstack([plans.inputs + np.sign(plans.bounds) * self._spans, plans.multipliers])
+        rows = np.concatenate([values[:, :, None], self.sensitivities(plans)], axis=2)
         return np.hstack([plans.states, rows.reshape(len(rows), -1)]).astype(np.float32)
 
     def excesses(self, labels: Array, states: Array) -> Array:

@@ -1,6 +1,6 @@
 """Covers the states where a controller follows an MPC, with cells that each have a guess of the optimal plan.
 
-A guess is a label: the solution at one state, with its sensitivity to the state. See proofs/mpc.md.
+A guess is a label: the solution at one state, with its sensitivity to the state. See proofs/law.md.
 """
 
 from __future__ import annotations
@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from verifier.bounds.sets.partition import Method
-from verifier.checkers.mpc.convexity import Convexity
 from verifier.checkers.mpc.coverage import error_tape
-from verifier.checkers.mpc.regularity import Regularity, Sketch, batch, plan_tape, tops
+from verifier.checkers.mpc.curvature import Curvature
+from verifier.checkers.mpc.regularity import POINT, Enclosure, Regularity, Sketch, Sparse, batch, tops
 from verifier.checkers.propagation import Mask
 from verifier.generators.mpc.planner import Planner, Plans
 from verifier.generators.search.driver import TreeRefinement
@@ -24,7 +24,6 @@ from verifier.problem.graph import Array
 from verifier.problem.model import Loop, ends
 from verifier.runtime.budget import Budget
 
-POINT = Method(1, 0)
 BLIND, EDGE = 7, 13
 """Up to these depths, a cell whose centre fails is split anywhere, and next to cells with a chance."""
 DEEPEST = 24
@@ -48,21 +47,27 @@ MOST_CORNERS, NEIGHBOUR = 16, 0.6
 """The corners of a cell that are solved for, and the step from its middle, in widths, that lands in the next cell."""
 
 
+def law_method(width: int) -> Method:
+    return Method(2 if width <= 6 else 1, 200)
+
+
 class Sketcher(TreeRefinement):
     """A cell's `label` is a row of `labels`, or zero for none; its `value` is its radius, once it is covered.
 
     A load is a bound on the error, as a share of what is allowed; it is infinite if the plan may be infeasible.
     """
 
-    def __init__(self, loop: Loop, planner: Planner, convexity: Convexity, budget: Budget) -> None:
+    def __init__(
+        self, loop: Loop, planner: Planner, enclosure: Enclosure, curvature: Curvature, budget: Budget
+    ) -> None:
         super().__init__(Tree(*ends(loop.states)), budget)
-        self.planner, self.convexity, self.error = planner, convexity, planner.plan.mpc.error.radius
-        self.tapes = plan_tape(planner.plan, convexity), error_tape(loop, planner.plan)
+        self.planner, self.enclosure, self.curvature = planner, enclosure, curvature
+        self.error, self.tape = planner.plan.mpc.error.radius, error_tape(loop, planner.plan)
         self.width = len(loop.states)
-        self.head = self.tapes[1].inputs - self.width - 1
-        self.labels: Any = np.zeros((1, self.tapes[0].inputs - self.width), np.float32)
+        self.head = self.tape.inputs - self.width - 1
+        self.labels: Any = np.zeros((1, enclosure.columns), np.float32)
         self._kinds, self._batch = [b""], batch(planner.plan.mpc)
-        self.method = Method(2 if self.width <= 6 else 1, 200)
+        self.method = law_method(self.width)
         signs = np.array([*itertools.islice(itertools.product((0, 1), repeat=self.width), 1024)])
         self._corners = (
             signs if len(signs) <= 8 else signs[signs.sum(axis=1) % 2 == 0][:: -(-len(signs) // MOST_CORNERS)]
@@ -70,14 +75,15 @@ class Sketcher(TreeRefinement):
 
     def judge(self, low: Array, high: Array, labels: Array, method: Method) -> tuple[Array, Array]:
         """Each cell's load, and its radius in 256ths."""
-        loads, radii = np.empty((2, len(low)))
-        for part in (slice(at, at + self._batch) for at in range(0, len(low), self._batch)):
-            cells, data = (low[part], high[part]), labels[part].astype(float)
-            feasible, adjoint, radius = tops(self.tapes[0], *cells, data, method).T
-            radii[part] = np.ceil(np.minimum(radius * (256.001 / self.error), 1e6))
-            heads = np.column_stack([data[:, : self.head], radii[part] * (self.error / 256)])
-            errors = tops(self.tapes[1], *cells, heads, method)[:, 0] * (1 + 1e-6) / self.error
-            loads[part] = np.where((feasible <= 0) & (adjoint <= -1e-9) & (errors >= 0), errors, np.inf)
+        loads, radii = np.full((2, len(low)), np.inf)
+        for part in np.array_split(np.arange(len(low)), 1 + len(low) // self._batch) if len(low) else ():
+            heads = np.column_stack([labels[part, : self.head], np.zeros(len(part))])
+            errors = tops(self.tape, low[part], high[part], heads, method)[:, 0] * (1 + 1e-6) / self.error
+            guess = self.enclosure.guess(low[part], high[part], labels[part], method)
+            if len(some := np.flatnonzero((guess.violation <= 0) & (errors >= 0))):
+                found = self.enclosure.radii(guess[some], self.curvature)
+                radii[part[some]] = np.ceil(found * (256.001 / self.error))
+                loads[part[some]] = errors[some] + radii[part[some]] / 255.999
         return loads, radii
 
     def _corner_points(self, nodes: Nodes) -> Array:
@@ -156,7 +162,7 @@ class Sketcher(TreeRefinement):
         return np.unique(self.tree.label[self.tree.value < np.inf])
 
     def _full(self) -> bool:
-        return len(self._used()) >= min(MOST_BYTES // self.labels[0].nbytes, MOST_LABELS)
+        return len(used := self._used()) >= MOST_LABELS or 4 * np.count_nonzero(self.labels[used]) >= MOST_BYTES
 
     def _borrow(self, nodes: Nodes) -> tuple[Nodes, Array]:
         """Of each cell's own label and its neighbours', the one that is most exact at its centre, with the load there.
@@ -237,6 +243,8 @@ class Sketcher(TreeRefinement):
     def written(self) -> Regularity:
         patch, cells = self.tree.patch()
         used, labels = np.unique(self.tree.label[cells], return_inverse=True)
-        heads, tails = (part.astype("<f4").tobytes() for part in np.split(self.labels[used], [self.head], axis=1))
-        sketch = Sketch(patch, labels.astype("<u2").tobytes(), self.tree.value[cells].astype(np.uint8).tobytes(), heads)
-        return Regularity(self.planner.plan.design, self.convexity, sketch, tails, self.method)
+        heads, tails = np.split(self.labels[used].astype("<f4"), [self.head], axis=1)
+        radii = self.tree.value[cells].astype(np.uint8).tobytes()
+        sketch = Sketch(patch, labels.astype("<u2").tobytes(), radii, heads.tobytes())
+        sparse = Sparse(np.packbits(tails != 0).tobytes(), tails[tails != 0].tobytes())
+        return Regularity(self.planner.plan.design, self.curvature, sketch, sparse, self.method)

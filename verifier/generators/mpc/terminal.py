@@ -13,8 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from verifier.checkers.mpc.convexity import stage_weights
-from verifier.checkers.mpc.tube import MOST_MOVE, Design, Metric, anchored
+from verifier.checkers.mpc.tube import MOST_MOVE, Design, Metric, anchored, stage_weights
 from verifier.generators.local.equilibrium import find_rest_point
 from verifier.generators.mpc.metric import Measured, Plant, find_plant_gain, fit_metric, gain_on, over, tidied, tidy
 from verifier.generators.search.answer import Cause, Shortfall

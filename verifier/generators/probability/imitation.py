@@ -13,10 +13,10 @@ import msgspec
 import numpy as np
 
 from verifier.bounds.flowpipes.flow import Scheme
-from verifier.bounds.sets.partition import Method
 from verifier.bounds.taylor_models.kernel import Sets
 from verifier.checkers.claims import Rejected
-from verifier.checkers.mpc.convexity import Convexity
+from verifier.checkers.mpc.curvature import Curvature
+from verifier.checkers.mpc.regularity import Enclosure
 from verifier.checkers.mpc.tightening import Tightening
 from verifier.checkers.mpc.tube import Tube
 from verifier.checkers.probability import imitation
@@ -28,7 +28,7 @@ from verifier.checkers.probability.trajectories import Attempt, Follower, Trials
 from verifier.checkers.propagation import Indices, Mask, Patch, Propagation
 from verifier.generators.mpc.coverage import TIGHTENING_SHARE, curvature
 from verifier.generators.mpc.planner import Planner, has_interior
-from verifier.generators.mpc.regularity import BACKOFF, FLOOR
+from verifier.generators.mpc.regularity import BACKOFF, FLOOR, law_method
 from verifier.generators.mpc.tightening import find_tightening
 from verifier.generators.probability.attractor import Ending
 from verifier.generators.search.answer import Cause, Shortfall
@@ -61,8 +61,8 @@ LEARNING_SHARE = 0.55
 class Labeller(Comparison):
     """Solves the MPC wherever its labels decide nothing, and keeps the solutions that do."""
 
-    def __init__(self, loop: Loop, planner: Planner, convexity: Convexity) -> None:
-        super().__init__(loop, planner.plan, convexity, b"", Method(2 if len(loop.states) <= 4 else 1, 200), DEPTH)
+    def __init__(self, loop: Loop, planner: Planner, enclosure: Enclosure, curvature: Curvature) -> None:
+        super().__init__(loop, enclosure, curvature, b"", law_method(len(loop.states)), DEPTH)
         self.planner = planner
 
     def sides(self, low: Array, high: Array) -> Indices:
@@ -108,17 +108,17 @@ def find_labels(loop: Loop, guarantee: Imitation, starts: Array, budget: Budget)
     if design is None or not robust or not has_interior(plan := Tube(guarantee.mpc, design)):
         return Ending(found)
     with budget.enforced():
-        planner = Planner(plan)
-        convexity, shortfalls = curvature(loop, guarantee, planner, starts, budget)
+        planner, enclosure = Planner(plan), Enclosure(plan)
+        chosen, shortfalls = curvature(loop, guarantee, planner, enclosure, starts, budget)
         shortfalls = tuple(
             replace(each, premise=each.premise.replace("regularity", "probability")) for each in shortfalls
         )
         found = replace(found, shortfalls=found.shortfalls + shortfalls)
-        end = convexity and _patch(loop, labeller := Labeller(loop, planner, convexity), convexity)
+        end = chosen and _patch(loop, labeller := Labeller(loop, planner, enclosure, chosen))
     if not end:
         reason = "no set around the rest point was found in which the controller stays near the MPC's law"
         advice = "train the controller further there, or raise mpc.approximation_error"
-        unfound = (Shortfall("probability", reason, advice, cause=Cause.NOT_FOUND),) * bool(convexity)
+        unfound = (Shortfall("probability", reason, advice, cause=Cause.NOT_FOUND),) * bool(chosen)
         return Ending(replace(found, shortfalls=found.shortfalls + unfound))
     with suppress(OutOfTime), budget.share(LEARNING_SHARE).enforced():
         _learn(loop, guarantee, labeller, end, budget)
@@ -127,7 +127,7 @@ def find_labels(loop: Loop, guarantee: Imitation, starts: Array, budget: Budget)
     return Ending(replace(found, notes=notes), end, STEPS * (loop.period or 1.0))
 
 
-def _patch(loop: Loop, labeller: Labeller, convexity: Convexity) -> Imitated | None:
+def _patch(loop: Loop, labeller: Labeller) -> Imitated | None:
     """The largest box around the loop's own rest point that returns, in as few cells as will do. It has no labels."""
     design, width, (floor, ceiling) = labeller.planner.plan.design, labeller.width, ends(loop.states)
     noise = trajectories.disturbances(loop, "extreme", 64, np.random.default_rng(0))
@@ -146,7 +146,7 @@ def _patch(loop: Loop, labeller: Labeller, convexity: Convexity) -> Imitated | N
             )
             with suppress(Rejected):
                 imitation.returning(loop, labeller, patch, STEPS, propagation)
-                return Imitated(design, convexity, b"", labeller.method, DEPTH, patch, STEPS, propagation)
+                return Imitated(design, labeller.curvature, b"", labeller.method, DEPTH, patch, STEPS, propagation)
     return None
 
 

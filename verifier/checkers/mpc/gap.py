@@ -1,0 +1,160 @@
+"""A guess of an MPC's plan on a cell, and how far its duality gap lets the optimal plan be. proofs/law.md, Theorem 2.
+
+The guess is a label: the inputs and the multipliers as affine functions of the state. The costates follow from the
+adjoint equation, so the Lagrangian's gradient is left only in the inputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from verifier.bounds.sets.partition import Method
+from verifier.bounds.taylor_models import kernel
+from verifier.bounds.taylor_models.rounding import LOOSE, TINY
+from verifier.bounds.taylor_models.tape import Tape, lower
+from verifier.checkers.mpc.algebra import minus
+from verifier.checkers.mpc.tube import Tube, quantities, rolled, stage_weights
+from verifier.problem import functions as fn
+from verifier.problem.adjoints import can_jump, gradients
+from verifier.problem.conditions import violation
+from verifier.problem.derivatives import jacobian
+from verifier.problem.graph import Array, Node, constant, substitute, total, variable
+from verifier.problem.model import Mpc, names
+
+
+def guesses(mpc: Mpc, count: int) -> tuple[list[str], list[Node]]:
+    """The names of the states and of a label's numbers, and its first `count` affine functions."""
+    states = names(mpc.plant.states)
+    data = [f"#label {i}" for i in range(len(states) + count * (1 + len(states)))]
+    numbers = iter(map(variable, data))
+    offsets = [variable(name) - next(numbers) for name in states]
+    return states + data, [total([next(numbers), *(next(numbers) * d for d in offsets)]) for _ in range(count)]
+
+
+def within_limits(plan: Tube, step: int, inputs: Sequence[Node]) -> list[Node]:
+    return [
+        fn.clip(u, *limits) for u, limits in zip(inputs, plan.limits[:, step, plan.width :].T.tolist(), strict=True)
+    ]
+
+
+def rate_slopes(plan: Tube, start: list[Node], inputs: list[list[Node]]) -> list[list[Node]]:
+    """mpc.md, rates: the penalty's gradient in each step's inputs."""
+    closing = [plan.mpc.closing * change for change in minus(plan.reference[plan.width :], inputs[-1])]
+    penalty, changes = plan.mpc.rate_penalty or np.zeros_like(plan.mpc.R), [*plan.changes(start, inputs), closing]
+    return [fn.times(penalty, [2 * x for x in minus(*pair)]) for pair in pairwise(changes)]
+
+
+def pulled_back(mpc: Mpc) -> tuple[list[str], list[Node]]:
+    """The names of a step's quantities and of its costates p, and the gradient of p' f in those quantities."""
+    axes, costates = names(quantities(mpc)), [f"#costate {i}" for i in range(len(mpc.Q))]
+    weighed = [fn.dot([*map(variable, costates)], mpc.plant.dynamics())]
+    return axes + costates, (jacobian if can_jump(weighed) else gradients)(weighed, axes)[0]
+
+
+def guess_tape(plan: Tube, moved: bool = False) -> Tape:
+    """Watches the fields of `Guess`. If `moved`, each input is moved by one more variable, within its limits."""
+    mpc, width, count, steps = plan.mpc, plan.width, len(plan.mpc.R), range(plan.mpc.horizon)
+    data, guessed = guesses(mpc, len(steps) * (count + width) - width + 1)
+    numbers = iter(guessed)
+    inputs = [within_limits(plan, n, [next(numbers) for _ in range(count)]) for n in steps]
+    multipliers = [[next(numbers) if n else constant(0) for _ in range(width)] for n in steps]
+    if moved:
+        data += (moves := [f"#move {n} {i}" for n in steps for i in range(count)])
+        shifts = iter(map(variable, moves))
+        inputs = [within_limits(plan, n, [u + next(shifts) for u in inputs[n]]) for n in steps]
+    states = [[*map(variable, data[:width])]]
+    for n in steps:
+        states.append(plan.step([*states[n], *inputs[n]]))
+    cost, kept = rolled(plan, states[0], inputs)
+
+    terminal, last = fn.relu(next(numbers)), plan.deviation(states[-1])
+    slackness = [terminal * (plan.design.level - plan.terminal_cost(states[-1]))]
+    costate = [2 * (1 + terminal) * x for x in fn.times(plan.design.cost, last)]
+    (axes, template), rates = pulled_back(mpc), rate_slopes(plan, states[0], inputs)
+    watched: list[Node] = []
+    for n in reversed(steps):
+        point, (low, high) = [*states[n], *inputs[n]], plan.limits[:, n].tolist()
+        own = fn.times(2 * stage_weights(mpc), minus(point, plan.reference))
+        carried = substitute(template, dict(zip(axes, point + costate, strict=True)))
+        slopes = [total(terms) for terms in zip(own, carried, multipliers[n] + rates[n], strict=True)]
+        watched, costate = [*point, *costate, *slopes[width:], *watched], slopes[:width]
+        for m, x, a, b in zip(multipliers[n], states[n], low, high, strict=False) if n else ():
+            slackness += [fn.relu(m) * (b - x), fn.relu(-m) * (x - a)]
+    return lower(data, watched=[*watched, terminal, cost, total(slackness), violation(kept)])
+
+
+@dataclass(frozen=True)
+class Guess:
+    """Ranges over each cell. The first three are by (lower or upper, cell, step, entry), and the others by cell.
+
+    `points` has the states, then the inputs. A step's `costates` weigh the next state. `slopes` is the Lagrangian's
+    gradient in the inputs. `multiplier` is at most the terminal one. `cost`, the sum `slackness` of each multiplier
+    times its constraint's slack, and the `violation` of the constraints are upper bounds.
+    """
+
+    points: Array
+    costates: Array
+    slopes: Array
+    multiplier: Array
+    cost: Array
+    slackness: Array
+    violation: Array
+
+    def __getitem__(self, cells: object) -> Guess:
+        return Guess(*(part[:, cells] if part.ndim > 1 else part[cells] for part in vars(self).values()))
+
+
+def run(tape: Tape, low: Array, high: Array, variables: int, method: Method) -> Array:
+    """The watched nodes, by (lower or upper, cell, node). The first inputs are the Taylor models' variables."""
+    wide = (low < high)[:, :variables].any()
+    outcome = kernel.run(tape, kernel.boxes(low, high, method.order, range(variables * wide)), method.symbols)
+    return np.array([outcome.low, outcome.high])
+
+
+def enclosed(plan: Tube, tape: Tape, low: Array, high: Array, method: Method) -> Guess:
+    """From the ranges of the tape's inputs, by cell."""
+    found, size = run(tape, low, high, plan.width, method), plan.limits.shape[2]
+    steps = found[:, :, :-4].reshape(2, len(low), plan.mpc.horizon, 2 * size)
+    points, costates, slopes = np.split(steps, [size, size + plan.width], axis=3)
+    known = np.isfinite(found).all(axis=(0, 2))
+    cost, slackness, excess = found[1, :, -3:].T
+    return Guess(points, costates, slopes, found[0, :, -4], cost, slackness, np.where(known, excess, np.inf))
+
+
+def held(plan: Tube, guess: Guess) -> Array:
+    """By cell, step and input: at most the multiplier of the limit that the input is on, on the whole cell; or 0."""
+    (low, high), (least, most) = guess.points[..., plan.width :], plan.limits[:, None, :, plan.width :]
+    pressed = np.where(high <= least, guess.slopes[0], np.where(low >= most, -guess.slopes[1], 0.0))
+    return np.maximum(pressed, 0.0)
+
+
+@dataclass(frozen=True)
+class Gap:
+    """law.md, Theorem 2. By cell, `total` is at least G. By cell, step and input, `shifts` is at least |t|."""
+
+    total: Array
+    shifts: Array
+
+    @staticmethod
+    def of(plan: Tube, guess: Guess, moduli: Array) -> Gap:
+        """No term here is negative, so LOOSE covers the rounding of a few hundred of them."""
+        (low, high), (least, most) = guess.points[..., plan.width :], plan.limits[:, None, :, plan.width :]
+        slopes, rooms = np.maximum([guess.slopes[1], -guess.slopes[0]], 0), np.maximum([high - least, most - low], 0)
+        free = slopes / (2 * moduli[plan.width :])
+        gaps = (slopes * np.minimum(free / 2, rooms)).max(axis=0).sum(axis=(1, 2)) + np.maximum(guess.slackness, 0)
+        return Gap(gaps * LOOSE + TINY, np.minimum(free, rooms).max(axis=0) * LOOSE + TINY)
+
+    def distances(self, moduli: Array) -> Array:
+        """By cell, step and quantity: more than the distance from the guess to a plan that is no dearer."""
+        found = np.sqrt(self.total[:, None, None] / moduli).repeat(self.shifts.shape[1], axis=1)
+        found[:, :, -self.shifts.shape[2] :] += self.shifts
+        return found * LOOSE
+
+    def radii(self, first: Array, pressure: Array) -> Array:
+        """That distance in the first inputs, from their own moduli and the `held` multipliers, by cell and input."""
+        total = self.total[:, None]
+        return np.minimum(self.shifts[:, 0] + np.sqrt(total / first), 2 * total / pressure) * LOOSE
