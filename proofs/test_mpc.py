@@ -79,13 +79,29 @@ def test_a_tolerated_disturbance_ends_in_the_terminal_set(false):
 
 @twins
 def test_the_gap_of_one_entry(false):
-    """The formulas of `regularity.plan_tape`, for d = 1 and limits measured from z. The twin has no gap."""
+    """The formulas of `retired.plan_tape`, for d = 1 and limits measured from z. The twin has no gap."""
     g, a, low, high = map(variable, ["g", "a", "low", "high"])
     free = g / -2
     shift = fn.clip(free, low, high)
     gap, terms = shift * (2 * free - shift), Terms()
     bound = fn.square(a - shift) - (0 if false else gap)
     decide(false, [terms(low) <= terms(a), terms(a) <= terms(high)], terms(g * a + a * a) >= terms(bound))
+
+
+@twins
+def test_the_bound_on_a_gap(false):
+    """As `Gap.of` has it, for d = 1, g >= 0 and a limit that is `room` below. The twin divides by 5."""
+    g, a, room = z3.Reals("g a room")
+    most = z3.If(g / (4 + false) < room, g / (4 + false), room) * g
+    decide(false, [g >= 0, room >= 0, a >= -room], g * a + a * a >= -most)
+
+
+@twins
+def test_an_entry_off_the_diagonal_is_paid_on_it(false):
+    """`Riccati.bounded`, with the ratio s of two scales. The twin pays half."""
+    x, y, entry, radius, s = z3.Reals("x y entry radius s")
+    paid = radius * (s * s * x * x + y * y)
+    decide(false, [s > 0, size(entry) <= radius], 2 * entry * x * y * s * (1 + false) >= -paid)
 
 
 @twins

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from tests.checkers.lipschitz.test_retired import SAVED as RETIRED
+from tests.checkers.mpc.test_mpc_edges import LAW as RETIRED_LAW
 from tests.conformance_examples import EXAMPLES
 from tests.cores import own_intervals  # noqa: F401
 from tests.loops import judged, read, stated, tree
@@ -159,7 +160,7 @@ def memory_cap(megabytes):
 @pytest.mark.parametrize("kind", registry.KINDS, ids=lambda kind: kind.__name__)
 def test_every_kind_has_an_example(kind):
     texts = (text for name in EXAMPLES for true in (True, False) for text in saved(name, true).values())
-    texts = chain(RETIRED.values(), texts)
+    texts = chain(RETIRED.values(), [msgspec.json.encode(RETIRED_LAW)], texts)
     assert any(type(judge.decode(text)) is kind for text in texts), "add a problem to tests/conformance_examples.py"
 
 

@@ -14,7 +14,7 @@ from verifier.bounds.sets.partition import Method, Partition, slack
 from verifier.checkers import registry
 from verifier.checkers.claims import Failure, Rejected
 from verifier.checkers.local.equilibrium import Equilibrium, Isolation
-from verifier.checkers.mpc import convexity, coverage, plant_gain, regularity, tightening
+from verifier.checkers.mpc import coverage, plant_gain, regularity, retired, tightening
 from verifier.checkers.mpc.mismatch import CheaperPlan, Mismatch
 from verifier.checkers.mpc.tightening import Broken, Shown, Terminal
 from verifier.checkers.mpc.tube import Design, Metric, Tube, tube
@@ -63,7 +63,7 @@ METRIC = Metric(diagonal(1, 1), ZERO, 0.51, 0.51)
 DESIGN = Design(Equilibrium(ORIGIN, ORIGIN), diagonal(2, 2), ZERO, 1.0, 2.0, METRIC, 1.000001, 5.0)
 GAIN = plant_gain.PlantGain(METRIC, (Partition(), Partition()))
 ROBUST = tightening.Tightening(DESIGN, dict.fromkeys(["terminal_decrease", "terminal_return"], Shown(1.0, FINE, FINE)))
-CONVEX = convexity.Convexity(
+CONVEX = retired.Convexity(
     low=(-2.0, -2.0, -1.0, -1.0),
     high=(2.0, 2.0, 1.0, 1.0),
     weights=diagonal(0.1, 0.1),
@@ -73,7 +73,7 @@ CONVEX = convexity.Convexity(
     partitions=(Partition(),) * 5,
 )
 SKETCH = regularity.Sketch(halves(), bytes(4), b"\x40\x40", single(0, 0, 0, -1 / 3, 0, 0, 0, -1 / 201))
-LAW = regularity.Regularity(DESIGN, CONVEX, SKETCH, single(0, 4 / 3, 0, 0, 0, 400 / 201, 0, 0, 0), METHOD)
+LAW = retired.ConvexRegularity(DESIGN, CONVEX, SKETCH, single(0, 4 / 3, 0, 0, 0, 400 / 201, 0, 0, 0), METHOD)
 COVERED = coverage.Coverage(DESIGN, SKETCH, METHOD, halves(), b"\1\2", Scheme(1, 8, 8))
 
 
@@ -155,7 +155,7 @@ def test_the_plant_is_defined_where_its_derivatives_are():
     with pytest.raises(Rejected, match="a gain is not shown"):
         registry.check(loop, guarantee, GAIN)
     with pytest.raises(Rejected, match="curvature is not shown"):
-        convexity.confirm(guarantee.mpc, CONVEX)
+        retired.confirm(guarantee.mpc, CONVEX)
     terminal = Terminal(Tube(guarantee.mpc, DESIGN))
     assert not slack(terminal.near(1.0), terminal.box(1.0), FINE) >= 0
     flow = Flow(loop, TRUE, COVERED.scheme)

@@ -15,6 +15,7 @@ from verifier import audit_problem
 from verifier.bounds.taylor_models import kernel
 from verifier.checkers import registry
 from verifier.checkers.claims import Rejected
+from verifier.checkers.mpc.regularity import Enclosure
 from verifier.checkers.mpc.tube import tube
 from verifier.checkers.probability.draws import claim_digest
 from verifier.checkers.probability.imitation import FAR, MOST_LABELS, NEAR, Comparison, returning
@@ -40,7 +41,8 @@ def audited():
 def comparison(**changes):
     loop, guarantee, _, samples = audited()
     end = replace(samples.end, **changes)
-    return Comparison(loop, tube(guarantee.mpc, end.design), end.convexity, end.labels, end.method, end.depth)
+    enclosure = Enclosure(tube(guarantee.mpc, end.design))
+    return Comparison(loop, enclosure, end.curvature, end.labels, end.method, end.depth)
 
 
 def test_the_share_that_follows_the_law():
@@ -95,12 +97,10 @@ def test_the_patch_must_return_near_the_law(changes, message):
 
 def test_the_curvature_is_checked_and_a_local_one_is_a_premise():
     loop, guarantee, others, samples = audited()
-    convexity = samples.end.convexity
-    with pytest.raises(Rejected, match="curvature"):
-        registry.check(
-            loop, guarantee, replace(samples, end=replace(samples.end, convexity=replace(convexity, moduli=(9.0, 9.0))))
-        )
-    local = replace(samples, end=replace(samples.end, convexity=replace(convexity, low=(-1.5, -0.9))))
+    strong = replace(samples.end, curvature=replace(samples.end.curvature, moduli=(9.0, 9.0)))
+    with pytest.raises(Rejected, match="near the law"):
+        registry.check(loop, guarantee, replace(samples, end=strong))
+    local = replace(samples, end=replace(samples.end, curvature=replace(samples.end.curvature, everywhere=False)))
     assert judged(loop, guarantee, *others, local).open_premises == ["global_optimum"]
 
 
@@ -153,15 +153,14 @@ def test_a_set_is_far_only_as_a_whole_and_is_halved_only_so_often():
     assert max(asked) == 4
 
 
-def test_a_label_with_unbounded_costates_decides_nothing():
-    convexity = audited()[3].end.convexity
-    steep = comparison(convexity=replace(convexity, weights=((1e6,),)))
+def test_a_label_without_the_second_order_condition_decides_nothing():
+    steep = comparison(curvature=replace(audited()[3].end.curvature, moduli=(9.0, 9.0)))
     assert steep.sides(np.array([[0.5]]), np.array([[0.5]])).tolist() == [0]
 
 
 def test_the_share_and_its_failure_are_about_one_design_and_one_box_of_plans():
     loop, guarantee, _, samples = audited()
-    local = replace(samples.end, convexity=replace(samples.end.convexity, low=(-1.5, -0.9)))
+    local = replace(samples.end, curvature=replace(samples.end.curvature, everywhere=False))
     greedy = dataclasses.replace(
         guarantee, probability=dataclasses.replace(guarantee.probability, least=0.99, confidence=0.999)
     )

@@ -16,11 +16,9 @@ from verifier.checkers import trajectory, witness
 from verifier.checkers.claims import Rejected
 from verifier.checkers.mpc import coverage, plant_gain, regularity, tightening
 from verifier.checkers.mpc.tube import tube
-from verifier.generators.mpc.convexity import find_convexity
 from verifier.generators.mpc.coverage import find_imitation
 from verifier.generators.mpc.metric import Plant
 from verifier.generators.mpc.planner import Planner, planner_for
-from verifier.generators.mpc.regularity import FLOOR, POINT
 from verifier.generators.mpc.tightening import find_tightening
 from verifier.generators.search.answer import Cause
 from verifier.guarantee.judge import judge
@@ -232,27 +230,6 @@ def test_a_proved_mpc_stays_feasible_under_the_worst_errors(tmp_path, changes):
         assert plans.solved.all()
 
 
-@pytest.mark.parametrize("changes", [[], [RATES], [RATES, *MEMORY]])
-def test_the_radius_holds_the_law_however_wrong_the_guess(tmp_path, changes):
-    mpc, rng = read(tmp_path, ROBUST, *changes).mpc, np.random.default_rng(0)
-    planner, plant, width = planner_for(mpc), Plant(mpc), len(mpc.Q)
-    states = rng.uniform(*ends(mpc.plant.states), (600, width)).astype(np.float32).astype(float)
-    plans = planner.solve(states, np.tile(FLOOR * planner.sizes, (600, 1)))
-    plans = plans[plans.solved]
-    labels = planner.labels(plans).astype(float)
-    costates = labels[:, width :: 1 + width][:, mpc.horizon : -1].reshape(len(labels), mpc.horizon, width)
-    tape = regularity.plan_tape(planner.plan, find_convexity(plant, plant.low, plant.high, costates, Budget()))
-    law = planner.solve(plans.states).inputs[:, 0]
-    for size in (0, 0.01, 0.1):
-        wrong = labels + size * rng.normal(size=labels.shape) * (rng.random(labels.shape) < 0.2)
-        wrong[:, :width] = plans.states
-        feasible, priced, radius = regularity.tops(tape, plans.states, plans.states, wrong, POINT).T
-        valid = (feasible <= 0) & (priced <= 0)
-        guess = np.clip(wrong[:, width], planner.least[0], planner.most[0])
-        assert valid.sum() > 20 and (np.abs(guess - law) <= radius + 1e-7)[valid].all()
-        assert size or np.median(radius) < mpc.error.radius / 5
-
-
 def test_imitation_is_proved_and_true(cart):
     problem, certificates = cart
     found, loop = finding(*cart), problem.loop
@@ -273,7 +250,7 @@ def test_each_certificate_is_needed(cart):
 
 def test_tampering_is_rejected(cart):
     problem, (gain, robust, law, covered) = cart
-    design, sketch, convex = robust.design, law.sketch, law.convexity
+    design, sketch, curvature = robust.design, law.sketch, law.curvature
     wrong = [
         (plant_gain, replace(gain, metric=replace(gain.metric, contraction=0.99 * gain.metric.contraction))),
         (plant_gain, replace(gain, metric=replace(gain.metric, input_gain=0.99 * gain.metric.input_gain))),
@@ -284,10 +261,8 @@ def test_tampering_is_rejected(cart):
         (tightening, replace(robust, design=replace(design, rest=replace(design.rest, high=(0.1, 0.0))))),
         (tightening, replace(robust, evidence={"terminal_return": tightening.Broken((0.1, 0.0))})),
         (regularity, replace(law, sketch=replace(sketch, radii=bytes(len(sketch.radii))))),
-        (regularity, replace(law, tails=bytes(len(law.tails)))),
-        (regularity, replace(law, convexity=replace(convex, moduli=tuple(3 * d for d in convex.moduli)))),
-        (regularity, replace(law, convexity=replace(convex, weights=((1e-3, 0.0), (0.0, 1e-3))))),
-        (regularity, replace(law, convexity=replace(convex, weights=((1e3, 0.0), (0.0, 1e3))))),
+        (regularity, replace(law, tails=replace(law.tails, values=bytes(len(law.tails.values))))),
+        (regularity, replace(law, curvature=replace(curvature, moduli=tuple(3 * d for d in curvature.moduli)))),
         (coverage, replace(covered, sketch=replace(sketch, radii=b"\xff" * len(sketch.radii)))),
         (coverage, replace(covered, steps=bytes(len(covered.steps)))),
         (coverage, replace(covered, starts=replace(covered.starts, high=(6.0, 3.0)))),

@@ -1,20 +1,15 @@
 """The MPC that is certified is the one in the problem file, and an assumption takes no more on trust than it says."""
 
-import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from tests.generators.mpc.test_mpc import MEMORY, RATES, ROBUST, finding, read
 from verifier.checkers.claims import Rejected
-from verifier.checkers.mpc import regularity, tightening
+from verifier.checkers.mpc import tightening
 from verifier.checkers.mpc.plant_gain import Steep
 from verifier.checkers.mpc.tube import anchored, tube
 from verifier.generators.local.equilibrium import find_rest_point
-from verifier.generators.mpc.convexity import find_convexity
 from verifier.generators.mpc.coverage import find_imitation
-from verifier.generators.mpc.metric import Plant
-from verifier.generators.mpc.planner import planner_for
-from verifier.generators.mpc.regularity import POINT
 from verifier.generators.mpc.tightening import find_tightening
 from verifier.problem.errors import BadInput
 from verifier.runtime.budget import Budget
@@ -79,23 +74,6 @@ def test_a_reference_far_from_rest_is_named(tmp_path):
     assert finding(problem, search.certificates).verdict == "unproved"
     [shortfall] = search.shortfalls
     assert shortfall.premise == "tightening" and "`reference`" in shortfall.advice and "x = " in shortfall.advice
-
-
-@pytest.mark.parametrize(("side", "passes"), [(-0.5, True), (-0.05, False)])
-def test_the_box_of_the_curvature_cannot_make_an_optimum(tmp_path, side, passes):
-    """At x = 0.5 the law is near -0.14. With u >= -0.05, the best plan in the box is no optimum of the MPC."""
-    mpc = read(tmp_path, text=LINE).mpc
-    planner, plant, states = planner_for(mpc), Plant(mpc), np.array([[0.5]])
-    plans = planner.solve(states)
-    assert -0.2 < plans.inputs[0, 0] < -0.1
-    label = planner.labels(plans).astype(float)
-    label[0, 1] = max(label[0, 1], side + 1e-6)
-    label[0, 3] = 2 * planner.plan.design.cost[0][0] * (0.25 + label[0, 1])
-    convexity = find_convexity(plant, np.array([-1, side]), plant.high, np.ones((1, 1, 1)), Budget())
-    feasible, priced, radius = regularity.tops(
-        regularity.plan_tape(planner.plan, convexity), states, states, label, POINT
-    )[0]
-    assert priced <= 0 and radius < 0.01 and (feasible <= 0) == passes
 
 
 @pytest.mark.parametrize("term", ["(0.3 if p > 1.5 else 0)", "(0.001 if u < -0.9 else 0)"])

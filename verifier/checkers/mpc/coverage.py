@@ -1,4 +1,4 @@
-"""`coverage`: the controller is near the MPC's law on cells that the loop never leaves. See proofs/mpc.md.
+"""`coverage`: the controller is near the MPC's law on cells that the loop never leaves. See proofs/law.md.
 
 This is the bound on the approximation error that Hertneck, Koehler, Trimpe and Allgoewer ask for ("Learning an
 approximate model predictive controller with guarantees", 2018). They validate it on samples; here it is enclosed.
@@ -91,7 +91,7 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Coverage) -> tuple[Theo
     flow, cells, (_, low, high) = Flow(loop, TRUE, certificate.scheme), sketch.cells.cover(), starts.marked()
     require(len(low) == len(steps) and steps.all(), "its steps do not fit its starts")
     failure = "one of its starts is not shown to stay where the error is bounded"
-    for batch, sets in Propagation(certificate.scheme).starts(flow, low, high):  # mpc.md, Theorem 3
+    for batch, sets in Propagation(certificate.scheme).starts(flow, low, high):  # law.md, Theorem 3
         arrived, _ = propagate(flow, sets, steps[batch], within=partial(covered, cells), failure=failure)
         require(all(covered(starts, last).all() for _, last in arrived), "one of its starts is not shown to return")
     premises = needs_robust(mpc, certificate.design), needs_law(mpc, certificate.design, sketch)

@@ -81,7 +81,7 @@ class Comparison:
         require(len(self.labels) <= MOST_LABELS, "it has too many labels")
 
     def judged(self, low: Array, high: Array, labels: Array) -> Indices:
-        """mpc.md, Theorem 2: NEAR or FAR where each box's own label shows that of all its states, and else zero."""
+        """law.md, Theorem 2: NEAR or FAR where each box's own label shows that of all its states, and else zero."""
         found, count = np.zeros(len(low), np.intp), batch(self.mpc)
         for part in (slice(at, at + count) for at in range(0, len(low), count)):
             guess = self.enclosure.guess(low[part], high[part], labels[part], self.method)
@@ -134,7 +134,7 @@ class Comparison:
 
 
 def returning(loop: Loop, comparison: Comparison, patch: Patch, steps: int, propagation: Propagation) -> Cover:
-    """mpc.md, Theorem 3: the patch's cells. Requires them to return, by way of states that are near the law."""
+    """law.md, Theorem 3: the patch's cells. Requires them to return, by way of states that are near the law."""
     require(len(patch.low) == len(loop.states), "its patch does not fit the loop")
     cells, flow = patch.cover(), propagation.flow(loop, TRUE)
     for _, starts in propagation.starts(flow, *cells.marked()[1:]):
