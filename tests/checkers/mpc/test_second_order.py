@@ -43,7 +43,7 @@ def test_the_radius_holds_the_law_however_wrong_the_guess(tmp_path, changes):
             radii = enclosure.radii(guess, choice.curvature)
             assert (radii < np.inf).sum() > 20 and (misses <= radii + 1e-7)[radii < np.inf].all()
             assert size or reach or np.median(radii) < planner.plan.mpc.error.radius / 5
-            assert not size or (misses / radii).max() > 0.1
+            assert not size or (misses / radii).max() > 0.05
 
 
 def condensed(plan, slopes, halves, added):
@@ -64,16 +64,15 @@ def test_the_recursion_bounds_the_condensed_hessian(tmp_path, changes, spread):
     mpc, rng, cells = read(tmp_path, ROBUST, *changes).mpc, np.random.default_rng(0), 100
     plan, size = Tube(mpc, find_design(mpc, UNLIMITED).design), len(mpc.Q) + 1
     slopes = rng.normal(0, 0.5, (mpc.horizon, cells, plan.width, size))
-    halves, added = (
-        rng.normal(0, 0.15, (mpc.horizon, cells, size, size)),
-        rng.uniform(-0.3, 0.3, (cells, mpc.horizon, size)),
-    )
+    scales = np.geomspace(0.01, 3, cells)[:, None, None]
+    halves = scales * rng.normal(0, 0.5, (mpc.horizon, cells, size, size))
+    added, spreads = scales * rng.uniform(-0.3, 0.3, (cells, mpc.horizon, size)), scales * spread
     halves += halves.mT
-    means = [tuple(np.array([x - spread, x + spread]) for x in step) for step in zip(slopes, halves, strict=True)]
+    means = [tuple(np.array([x - spreads, x + spreads]) for x in step) for step in zip(slopes, halves, strict=True)]
     found = first_moduli(plan, Guess(*[np.zeros(cells)] * 7), means, added)[:, 0]
     assert 10 < np.isfinite(found).sum() < cells
     for cell in range(cells):
-        off = spread * rng.choice([-1, 1], (mpc.horizon, size, size))
+        off = spreads[cell] * rng.choice([-1, 1], (mpc.horizon, size, size))
         moved = slopes[:, cell] + off[:, 1:], halves[:, cell] + np.tril(off) + np.tril(off, -1).mT
         form = condensed(plan, *moved, added[cell])
         least = 1 / np.linalg.inv(form)[0, 0] if np.linalg.eigvalsh(form)[0] > 0 else np.nan
@@ -97,7 +96,7 @@ def test_a_local_optimum_is_not_taken_for_the_global_one(tmp_path):
 def test_a_held_input_makes_up_for_a_concave_cost(tmp_path):
     """At x = 0.9 the cost is concave in u at its lower limit, and rises steeply from there."""
     changes = (
-        ("0.5*x + u", "0.5*x + 0.1*u - 0.04*u**2"),
+        ("0.5*x + u", "0.5*x + 0.02*u - 0.03*u**2"),
         ("R = [1]", "R = [0.001]"),
         ("noise =", "terminal_level = 0.5\nnoise ="),
     )

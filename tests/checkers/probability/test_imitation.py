@@ -175,8 +175,9 @@ def test_a_simulated_sample_must_be_near_the_law_too():
 
 
 def test_an_error_that_may_equal_the_bound_is_not_far(monkeypatch):
-    compared, results = comparison(), iter([[[-1, -1, 0]], [[0.06, -0.05]]])
-    monkeypatch.setattr("verifier.checkers.probability.imitation.tops", lambda *_: np.array(next(results)))
+    compared = comparison()
+    monkeypatch.setattr(compared.enclosure, "radii", lambda *_: np.zeros(1))
+    monkeypatch.setattr("verifier.checkers.probability.imitation.tops", lambda *_: np.array([[0.06, -0.05]]))
     assert compared.judged(np.zeros((1, 1)), np.zeros((1, 1)), compared.labels[:1]).tolist() == [0]
 
 

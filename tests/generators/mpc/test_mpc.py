@@ -299,7 +299,7 @@ def test_a_controller_that_misses_the_law_gets_a_witness(tmp_path):
 
 
 def test_a_bend_far_from_the_plans_leaves_global_optimality_open(tmp_path):
-    preactivations = ("0.02*sin(p)", "0.02*sin(p) + 0.01*max(p - 1.8, 0)")
+    preactivations = ("0.02*sin(p)", "0.02*sin(p) + 0.01*max(u - 0.5, 0)")
     problem = read(tmp_path, preactivations)
     certificates = find_imitation(problem.loop, problem.guarantees["main"], Budget()).certificates
     assert finding(problem, certificates).open_premises == ["global_optimum"]

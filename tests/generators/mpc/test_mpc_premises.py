@@ -132,7 +132,7 @@ def test_global_optimality_is_not_offered_against_a_cheaper_plan(monkeypatch):
     found = outcome(planned(plant, "-0.55*x", asks, horizon=2, weight=0.1, limits="[-1, 1]", error=0.02))
     assert found.finding.verdict == "unproved"
     assert (found.shortfalls[0].premise, found.shortfalls[0].cause) == ("regularity", Cause.NOT_CONVEX)
-    assert "x = -0." in found.shortfalls[0].reason
+    assert "a cheaper plan lies further away" in found.shortfalls[0].reason
 
 
 def test_an_undefined_plant_has_no_gain_to_assume():

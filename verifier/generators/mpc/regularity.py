@@ -162,7 +162,7 @@ class Sketcher(TreeRefinement):
         return np.unique(self.tree.label[self.tree.value < np.inf])
 
     def _full(self) -> bool:
-        return len(used := self._used()) >= MOST_LABELS or 4 * np.count_nonzero(self.labels[used]) >= MOST_BYTES
+        return len(used := self._used()) >= MOST_LABELS or 4 * int(np.count_nonzero(self.labels[used])) >= MOST_BYTES
 
     def _borrow(self, nodes: Nodes) -> tuple[Nodes, Array]:
         """Of each cell's own label and its neighbours', the one that is most exact at its centre, with the load there.
