@@ -43,7 +43,7 @@ def test_the_radius_holds_the_law_however_wrong_the_guess(tmp_path, changes):
             radii = enclosure.radii(guess, choice.curvature)
             assert (radii < np.inf).sum() > 20 and (misses <= radii + 1e-7)[radii < np.inf].all()
             assert size or reach or np.median(radii) < planner.plan.mpc.error.radius / 5
-            assert not size or (misses / radii).max() > 0.05
+            assert not size or planner.plan.mpc.memory or (misses / radii).max() > 0.1
 
 
 def condensed(plan, slopes, halves, added):
