@@ -265,7 +265,7 @@ def train(problem: ProblemFile, workers: Workers = None, scheduler: Scheduler = 
 
         with connected(scheduler) as client:
             text = train_problem(problem, progress, workers=workers, executor=client, notice=notice, force=force)
-    finish(text, 0)
+    finish(text, text.exit_code)
 
 
 @app.command()

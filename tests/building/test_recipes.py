@@ -189,7 +189,8 @@ def test_an_export_does_not_replace_its_checkpoint():
 
 @pytest.mark.parametrize("activation", ["tanh", "relu", "sigmoid", "gelu"])
 def test_the_file_that_training_writes(activation):
-    from verifier.training.networks import as_onnx, layers_of, perceptron, unscaled  # it needs torch
+    from verifier.training.networks import as_onnx, unscaled
+    from verifier.training.torch_modules import layers_of, perceptron  # it needs torch
 
     torch.manual_seed(0)
     model, centre, scale = perceptron(2, [5, 3], 2, activation), np.array([0.5, -1]), np.array([2.0, 3])

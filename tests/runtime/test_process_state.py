@@ -154,8 +154,8 @@ def test_reports_are_made_with_the_default_precision(users_own, monkeypatch, tmp
 
 def test_training_leaves_torch_as_it_was(tmp_path, monkeypatch):
     torch = pytest.importorskip("torch")
-    monkeypatch.setattr("verifier.training.imitation.train_imitation", lambda *_: torch.rand(1).item())
-    path = shutil.copy(ROOT / "models" / "double_integrator" / "problem.toml", tmp_path)
+    monkeypatch.setattr("verifier.training.regulator.train_regulator", lambda *_: torch.rand(1).item())
+    path = shutil.copy(ROOT / "models" / "heat" / "slow.toml", tmp_path)
     threads = torch.get_num_threads()
     torch.set_num_threads(3)
     state = torch.get_rng_state()

@@ -69,7 +69,7 @@ def test_the_expert_solves_the_mpc():
 
 def test_the_transformed_network_is_the_network():
     from verifier.training.admm import transformed
-    from verifier.training.networks import perceptron
+    from verifier.training.torch_modules import perceptron
 
     torch.manual_seed(0)
     network, rim = perceptron(2, [3, 4], 1, "tanh", bias=False), 3 * torch.randn(50, 2)

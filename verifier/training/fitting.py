@@ -1,95 +1,182 @@
-"""Fits a network to an MPC's labels, within a bound on the product of its norms if one is given."""
+"""Fits a network to labels, for a small largest error with small weights.
+
+Adam starts, and the method of Levenberg and Marquardt goes on, as in Hagan and Menhaj, "Training feedforward networks
+with the Marquardt algorithm", IEEE Transactions on Neural Networks, 1994. Its matrix comes from a sample of the labels.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from verifier.problem.graph import Array
-from verifier.training.labels import Labels
-from verifier.training.networks import Layers, layers_of, perceptron, unscaled
-from verifier.validation.training import Training
+from verifier.training.student import Student
 
-STEEPEST = {"tanh": 1.0, "relu": 1.0, "sigmoid": 0.25, "gelu": 1.129}
-"""Each activation's largest slope."""
-MOST_POLISHED = 30_000
-"""Labels in each step of L-BFGS."""
+AIM = 0.7
+"""Of the tolerance. Errors above this count by their fourth power, and those far below by their square."""
+QUADRATIC = 0.3
+"""The weight of the square beside the fourth power, while some errors are above that."""
+DECAY, GOOD_ENOUGH = 2e-3, 1e-2
+"""The objective is log(loss + GOOD_ENOUGH) plus DECAY times the weights' sum of squares. So weights grow only while
+that pays in the error, and no longer once the error is about a fifth of the tolerance.
+"""
+BOUNDED_GOOD_ENOUGH = 1e-7
+"""In its place under a bound on the gain, which keeps the network tame by itself."""
+LOOSE = 1.0
+"""The weight in that objective of the mean squared error at the loose labels."""
+BARRIER, STEEPNESS = 0.3, 50
+"""The penalty at the bound on the gain, and the power of the gain by which it falls below the bound."""
+MOST_WEIGHTS = 3000
+"""A larger network is left to Adam, since each step here factors a matrix of this order."""
+ROWS_PER_WEIGHT, FEWEST_ROWS, MOST_ROWS = 10, 2000, 8000
+"""Of the Jacobian's sample."""
+MOST_STEPS, STAGE = 150, 25
+"""Of Levenberg and Marquardt: in one fit, and between two adjustments of the loss to the errors."""
 
 
-class Student:
-    """Works in units where the limits are -1 and 1. Its output is clipped to `inputs`, the MPC's own limits."""
+@dataclass(frozen=True)
+class Targets:
+    """In the student's units, by feature and sample. `side` is 1 or -1 where the law is on an upper or lower clip.
 
-    def __init__(self, training: Training, states: Array, inputs: Array, most_gain: float | None) -> None:
-        self.activation, self.most_gain = training.activation, most_gain
-        self.network = perceptron(states.shape[1], training.layers, inputs.shape[1], training.activation)
-        self.inner, self.outer = ((box.mean(axis=0), (box[1] - box[0]) / 2) for box in (states, inputs))
+    A `firm` label has to be met. A `loose` one only guides the network where it need not follow the law. Any other is
+    given up if it costs too much. `tolerance` is by output.
+    """
 
-    def _scaled(self, labels: Labels) -> tuple[torch.Tensor, torch.Tensor]:
-        pairs = ((labels.states, self.inner), (labels.inputs, self.outer))
-        states, inputs = (torch.tensor((values - centre) / scale).float() for values, (centre, scale) in pairs)
-        return states, inputs
+    arguments: Array
+    wanted: Array
+    side: Array
+    firm: NDArray[np.bool_]
+    loose: NDArray[np.bool_]
+    tolerance: Array
 
-    def layers(self) -> Layers:
-        return unscaled(layers_of(self.network), self.inner, self.outer)
+    def __getitem__(self, some: NDArray[np.intp]) -> Targets:
+        return replace(self, **{name: part[..., some] for name, part in vars(self).items() if name != "tolerance"})
 
-    def gain(self) -> float:
-        """The product of the layers' norms and the activations' slopes."""
-        norms = [float(np.linalg.norm(np.nan_to_num(weights), 2)) for weights, _ in self.layers()]
-        return math.prod(norms) * STEEPEST[self.activation] ** (len(norms) - 1)
+    def misses(self, student: Student) -> Array:
+        """Going beyond a clip costs nothing where the law is on it."""
+        misses = student(self.arguments) - self.wanted
+        return np.where(misses * self.side > 0, 0.0, misses)
 
-    def _project(self) -> None:
-        """Shrinks all weight matrices by one factor, to just within the bound."""
-        if self.most_gain is not None and (excess := self.gain() / self.most_gain * (1 + 1e-4)) > 1:
-            with torch.no_grad():
-                for layer in self.network[::2]:
-                    layer.weight *= excess ** (-1 / len(self.network[::2]))
 
-    def _loss(self, states: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-        """Going beyond a limit costs nothing where the law is on it. Large errors count more than by their square."""
-        miss = self.network(states) - wanted
-        squares = torch.where((wanted.abs() > 1 - 1e-6) & (miss * wanted > 0), 0.0, miss).square()
-        return (squares.mean() + squares.square().mean().add(1e-24).sqrt()).log()
+class _Loss:
+    """Adjusted to the `misses` that a stage starts with. With z the squared error in `unit`s, let c = a z + z^2. A firm
+    label costs 2 sqrt(1 + c) - 2, and one that may be given up log(1 + c). The unit grows while most labels miss it.
+    """
 
-    def fit(self, labels: Labels, steps: int, batch: int, rate: float, progress: Callable[[str], None]) -> None:
-        """Adam, with the weights projected after each step. Without a bound to keep, L-BFGS then polishes."""
-        states, wanted = self._scaled(labels)
-        optimiser = torch.optim.Adam(self.network.parameters(), rate)
-        for step in range(steps):
-            optimiser.param_groups[0]["lr"] = rate * (0.505 + 0.495 * math.cos(math.pi * step / steps))
-            chosen = torch.randint(len(states), (batch,))
-            optimiser.zero_grad()
-            self._loss(states[chosen], wanted[chosen]).backward()
-            optimiser.step()
-            self._project()
-            if step % 500 == 0:
-                progress(f"training on {len(states):,} labels: step {step:,} of {steps:,}")
-        if self.most_gain is None:
-            chosen = torch.randperm(len(states))[:MOST_POLISHED]
-            polisher = torch.optim.LBFGS(
-                self.network.parameters(), max_iter=steps // 4 + 1, history_size=20, line_search_fn="strong_wolfe"
-            )
+    def __init__(self, targets: Targets, misses: Array, most_gain: float) -> None:
+        self.targets, self.unit = targets, AIM * targets.tolerance[:, None]
+        self.floor = GOOD_ENOUGH if most_gain == math.inf else BOUNDED_GOOD_ENOUGH
+        squares = np.square(misses / self.unit).sum(axis=0)[~targets.loose]
+        middle, high = np.quantile(squares, [0.5, 0.99]) if len(squares) else (0, 0)
+        self.unit, self.linear = self.unit * max(middle, 1) ** 0.5, QUADRATIC * min(high, 1) + 1e-9
+        self.counts = [max(int(part.sum()), 1) for part in (~targets.loose, targets.loose)]
 
-            def loss() -> torch.Tensor:
-                polisher.zero_grad()
-                (value := self._loss(states[chosen], wanted[chosen])).backward()
-                return value
+    def __call__(self, misses: Array) -> tuple[float, Array, Array]:
+        """The value, its slopes in the misses, and for each miss a curvature that is not negative."""
+        firm, loose = self.targets.firm, self.targets.loose
+        z = np.square(misses / self.unit).sum(axis=0) * ~loose
+        cost = z * (self.linear + z)
+        fading = np.where(firm, (1 + cost) ** -0.5, 1 / (1 + cost))
+        slope = (self.linear + 2 * z) * fading
+        bend = slope + np.maximum(2 * z * (2 * fading - slope**2 * np.where(firm, fading / 2, 1)), 0)
+        total = np.where(firm, 2 * cost / (1 / fading + 1), np.log1p(cost)).sum() / self.counts[0] + self.floor
+        scale, guide = 2 / (self.unit**2 * total * self.counts[0]), 2 * LOOSE / self.counts[1]
+        value = math.log(total) + guide / 2 * np.square(misses[:, loose]).sum()
+        return value, np.where(loose, guide, slope * scale) * misses, np.where(loose, guide, bend * scale)
 
-            progress(f"polishing on {len(chosen):,} labels")
-            polisher.step(loss)
 
-    def misses(self, labels: Labels) -> tuple[Array, Array]:
-        """By label: the distance from the law, and the Jacobian of their difference, by input and state."""
-        distances, gains = [], []
-        for at in range(0, len(labels.cost), 100_000):
-            part = labels[at : at + 100_000]
-            states = self._scaled(part)[0].requires_grad_()
-            outputs = self.network(states).clamp(-1, 1)
-            rows = [torch.autograd.grad(column.sum(), states, retain_graph=True)[0].numpy() for column in outputs.T]
-            slopes = np.stack(rows, axis=1) * self.outer[1][:, None] / self.inner[1]
-            inputs = self.outer[0] + self.outer[1] * outputs.detach().numpy()
-            distances.append(np.linalg.norm(inputs - part.inputs, axis=1))
-            gains.append(slopes - part.slopes)
-        return np.concatenate(distances), np.concatenate(gains)
+def adam(
+    student: Student, targets: Targets, steps: int, batch: int, rate: float, most_gain: float, rng: np.random.Generator
+) -> Student:
+    """With a cosine schedule, and the weights scaled back to `most_gain` after each step."""
+    mean, square = np.zeros((2, len(student.weights)))
+    for step in range(1, steps + 1):
+        some = targets[rng.integers(len(targets.firm), size=batch)]
+        misses = some.misses(student)
+        pulls = _Loss(some, misses, most_gain)(misses)[1]
+        gradient = student.gradient(some.arguments, pulls) + 2 * DECAY * student.weights
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+        direction = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-12)
+        pace = rate * (0.505 + 0.495 * math.cos(math.pi * step / steps))
+        student = student.moved(-pace * direction).within(0.98 * most_gain)
+    return student
+
+
+class _Stage:
+    """The objective for some steps of Levenberg and Marquardt. An exponential barrier keeps the gain in its bound."""
+
+    def __init__(self, student: Student, targets: Targets, most_gain: float) -> None:
+        self.targets, self.most_gain = targets, most_gain
+        self.loss = _Loss(targets, targets.misses(student), most_gain)
+        self.bound = student.smooth_gain() + math.log(most_gain / student.gain())
+
+    def _barrier(self, student: Student) -> float:
+        if self.most_gain == math.inf:
+            return 0.0
+        if student.gain() > self.most_gain * (1 - 1e-5):  # the file has single precision
+            return math.inf
+        return BARRIER * math.exp(min(STEEPNESS * (student.smooth_gain() - self.bound), 100))
+
+    def value(self, student: Student) -> tuple[float, Array]:
+        misses = self.targets.misses(student)
+        return self.loss(misses)[0] + DECAY * float(student.weights @ student.weights) + self._barrier(student), misses
+
+    def model(self, student: Student, misses: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The gradient, and the Gauss-Newton matrix of labels that are drawn with odds by their curvature."""
+        (_, pulls, curvatures), arguments = self.loss(misses), self.targets.arguments
+        curvatures = curvatures * (misses != 0)
+        odds = curvatures + curvatures.mean() * (misses != 0) + 1e-300
+        rows = np.clip(ROWS_PER_WEIGHT * len(student.weights), FEWEST_ROWS, MOST_ROWS)
+        odds = np.minimum(rows * odds / odds.sum(), 1)
+        outputs, samples = np.nonzero(rng.random(odds.shape) < odds)
+        sizes = np.sqrt(curvatures / odds)[outputs, samples]
+        matrix = student.gram(arguments[:, samples], np.eye(len(misses))[:, outputs] * sizes)
+        matrix[np.diag_indices_from(matrix)] += 2 * DECAY
+        gradient = student.gradient(arguments, pulls) + 2 * DECAY * student.weights
+        if force := STEEPNESS * self._barrier(student):
+            slope, bend = student.smooth_gain_slopes()
+            gradient, matrix = gradient + force * slope, matrix + force * (bend + STEEPNESS * np.outer(slope, slope))
+        return gradient, matrix
+
+
+def marquardt(
+    student: Student, targets: Targets, most_gain: float, rng: np.random.Generator, progress: Callable[[str], None]
+) -> Student:
+    """It ends when a stage gains less than a hundredth."""
+    damping, identity = 100.0, np.eye(len(student.weights))
+    for done in range(0, MOST_STEPS, STAGE):
+        progress(f"training on {len(targets.firm):,} labels: step {done:,} of {MOST_STEPS:,}")
+        stage = _Stage(student, targets, most_gain)
+        first, _ = value, misses = stage.value(student)
+        for _ in range(STAGE):
+            gradient, matrix = stage.model(student, misses, rng)
+            while damping < 1e15:
+                try:
+                    factor = cho_factor(matrix + damping * identity, overwrite_a=True, check_finite=False)
+                    trial = student.moved(step := -cho_solve(factor, gradient, check_finite=False))
+                    if (found := stage.value(trial))[0] < value:
+                        ratio = (value - found[0]) / (step @ (damping * step - gradient) / 2)
+                        student, (value, misses) = trial, found
+                        damping *= max(1 / 3, 1 - (2 * ratio - 1) ** 3)
+                        break
+                except LinAlgError:
+                    pass
+                damping *= 3
+            else:
+                return student
+        if first - value < 0.01:
+            break
+    return student
+
+
+def pinned(student: Student, targets: Targets) -> Student:
+    """With its last bias moved so that it meets these labels on average."""
+    step = np.zeros_like(student.weights)
+    row = student.widths[-2] + 1
+    step[-1::-row][: student.widths[-1]] = -targets.misses(student).mean(axis=1)[::-1]
+    return replace(student, weights=student.weights + step)

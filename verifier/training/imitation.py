@@ -1,187 +1,201 @@
-"""Trains a network to imitate a robust MPC: feasible set, cover, labels, training, and a check. See docs/mpc.md."""
+"""Trains a network to imitate a robust MPC, or an expert of the user's, and says how well. See docs/training.md."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
-from verifier.generators.mpc.planner import planner_for
-from verifier.generators.search.driver import TreeRefinement
-from verifier.generators.search.tree import Nodes, Tree
+from verifier.checkers.mpc.tube import anchored
+from verifier.generators.mpc.planner import Planner, planner_for, require_plannable
+from verifier.generators.mpc.tightening import find_tightening
+from verifier.generators.search.answer import Cause
+from verifier.problem import functions as fn
 from verifier.problem.digits import ALL_DIGITS, digits_apart, figure, percent
-from verifier.problem.errors import BadInput
-from verifier.problem.model import Mpc, Problem, ends
-from verifier.problem.syntax.fields import at, number, one_of, whole, with_keys
-from verifier.runtime.budget import UNLIMITED, Budget
+from verifier.problem.errors import BadInput, shown
+from verifier.problem.graph import Array, Node
+from verifier.problem.model import Guarantee, Imitation, Loop, Mpc, Problem, Stability, ends
+from verifier.problem.syntax.fields import at
+from verifier.runtime.budget import Budget
 from verifier.runtime.outputs import Output
-from verifier.training.fitting import Student
+from verifier.simulation.simulator import values_at
+from verifier.training.aggregation import Aggregation, Task, Trial
+from verifier.training.experts import function_expert, network_expert
 from verifier.training.labels import Labeller, Labels
-from verifier.training.networks import clip_ends
-from verifier.training.output import save_network
+from verifier.training.networks import whole_law
+from verifier.training.options import read_options
+from verifier.training.output import Summary, save_network
+from verifier.training.suspects import suspects
+from verifier.training.uniform import uniform_cover
 from verifier.validation.training import Training
 
-SEED_DEPTH, ROUNDS = 12, 5
-"""The levels of the first cover, and the most rounds of training, each at half the last one's rate."""
-MOST_ADAPTIVE, MOST_UNIFORM = 60_000, 20_000_000
-"""Of labels, each of which takes a solve."""
-AMOUNTS = ("data_error", "network_gain", "mpc_gain", "cost_level", "learning_rate")
+Listener = Callable[[str], None]
+PREMISES_TIME = 400.0
+"""In seconds: what an audit's search has by default."""
+LEAST_FOLLOWED = 0.5
+"""Where nothing says which states count, the network has to follow the expert from this share of its starts."""
+BACKUP_GAINS = (1, 1 / 2, 1 / 4, 1 / 8)
+"""Multiples of an MPC's terminal law, to guide the network outside the feasible set. A gentle one may keep limits."""
 
 
-@dataclass(frozen=True)
-class Options:
-    """The keys of `[training]` beside an `[mpc]`."""
-
-    data_error: float
-    cover: str = "adaptive"
-    network_gain: float | None = None
-    mpc_gain: float | None = None
-    cost_level: float = math.inf
-    steps: int = 3000
-    batch: int = 256
-    learning_rate: float = 5e-3
-
-
-def _options(training: Training, mpc: Mpc) -> Options:
-    keys = with_keys(training.options, [], ["cover", "steps", "batch", *AMOUNTS])
-    found: dict[str, Any] = {"data_error": min(mpc.error.sides) / 2}
-    for key, value in keys.items():
-        with at(key):
-            if key == "cover":
-                found[key] = one_of(value, ["adaptive", "uniform"])
-            elif key not in AMOUNTS:
-                found[key] = whole(value, 1, 10**8 if key == "steps" else 10**6)
-            elif (amount := number(value)) > 0:
-                found[key] = amount
-            else:
-                raise BadInput(f"{amount!r} is not above zero; raise it, or leave it out")
-    options = Options(**found)
-    if not options.data_error < min(mpc.error.sides):
-        raise BadInput(
-            f"data_error: it must be below mpc.approximation_error, which is {min(mpc.error.sides)!r}; lower it"
-        )
-    if options.cover == "uniform" and options.network_gain is None:
-        raise BadInput('cover: the spacing of a "uniform" cover follows from `network_gain`; add that')
-    if options.cover != "uniform" and options.mpc_gain is not None:
-        raise BadInput('mpc_gain: an adaptive cover finds its own constants; remove it, or set cover = "uniform"')
-    return options
+def _box(loop: Loop, guarantees: Iterable[Guarantee]) -> Array:
+    """The limits. An angle takes a whole turn, and a missing limit is that of the guarantees' starts."""
+    box = np.array(ends(loop.states + loop.parameters))
+    box[:, loop.angles] = [[-math.pi], [math.pi]]
+    if starts := _starts(loop, guarantees):
+        low, high = np.min(starts, axis=0)[0], np.max(starts, axis=0)[1]
+        box = np.where(np.isinf(box), [low - (high - low) / 2, high + (high - low) / 2], box)
+    for each, low, high in zip(loop.states, *box, strict=False):
+        if not -1e100 < low < high < 1e100:
+            raise BadInput(f"training draws states within their limits; give {shown(each.name)} finite ones")
+    return box
 
 
-def _steepest(labels: Labels) -> float:
-    return float(np.linalg.norm(labels.slopes, 2, axis=(1, 2)).max())
+def _starts(loop: Loop, guarantees: Iterable[Guarantee]) -> tuple[Array, ...]:
+    """The boxes `from`, with the unknown parameters. One with a probability need not be followed from everywhere."""
+    boxes = {start: None for each in guarantees if not each.probability and (start := getattr(each, "start", None))}
+    return tuple(box for start in boxes if np.isfinite(box := np.array(ends(start + loop.parameters))).all())
 
 
-class _Cover(TreeRefinement):
-    """The open cells are those with a plan, and have the `labels` at their centres. Training uses `every` label."""
+def _own_task(problem: Problem, training: Training, expert: object, progress: Listener) -> Task:
+    loop, guarantees = problem.loop, problem.guarantees.values()
+    if loop.pde or not (loop.inputs and (loop.next or loop.derivative)):
+        raise BadInput("an expert is imitated on a [plant] with [inputs], and not on a [pde]; describe such a plant")
+    arguments, (low, high) = whole_law(loop, training)
+    clip = np.array([np.maximum(low, ends(loop.inputs)[0]), np.minimum(high, ends(loop.inputs)[1])])
+    if training.expert:
+        label = network_expert(training.expert, loop, arguments)
+    else:
+        label = function_expert(expert, loop, progress)
+    near = next((each.near for each in guarantees if isinstance(each, Stability)), None)
 
-    def __init__(self, mpc: Mpc, options: Options, labeller: Labeller, student: Student) -> None:
-        self.mpc, self.options, self.labeller, self.student = mpc, options, labeller, student
-        super().__init__(Tree(*ends(mpc.plant.states)), UNLIMITED)
-        nodes, self.finished = self.open, False
-        for _ in range(SEED_DEPTH):
-            nodes = self.tree.split(nodes)
-        self.open, self.labels = self._labelled(nodes)
-        if not len(self.open):
-            raise BadInput(
-                f"the MPC has no plan within `cost_level` from any of {len(nodes):,} states; lengthen mpc.horizon, "
-                "narrow the limits, or audit `robust_mpc` to see what fails"
-            )
-        self.share, self.every = len(self.open) / len(nodes), self.labels
+    def rest(points: Array) -> Array:
+        return np.hstack([values_at(loop, near or (), points).T, points[:, len(loop.states) :]])
 
-    def _labelled(self, nodes: Nodes) -> tuple[Nodes, Labels]:
-        labels = self.labeller(self.tree.middles(nodes))
-        return nodes[good := labels.cost <= self.options.cost_level], labels[good]
-
-    def _fit(self, labels: Labels, rate: float) -> None:
-        self.student.fit(labels, self.options.steps, self.options.batch, rate, self.labeller.progress)
-
-    def adaptive(self) -> tuple[Labels, str]:
-        """Splits the cells where the error at the centre and the local constants do not add up, and trains again."""
-        self.run()
-        share = percent(self.passed, "down")
-        cover = f"An adaptive cover of {len(self.open):,} cells; the local estimate passes on {share} of it."
-        return self.every, cover
-
-    def stop(self) -> bool:
-        return self.finished
-
-    def evaluate(self, cells: Nodes) -> Nodes:
-        tree, options = self.tree, self.options
-        self._fit(self.every, options.learning_rate * 0.5**self.round)
-        errors, slopes = self.student.misses(self.labels)
-        swings = np.linalg.norm(slopes, axis=1) * (tree.high[cells] - tree.low[cells]) / 2
-        failed = (errors + swings.sum(axis=1) > min(self.mpc.error.sides)) | (errors > options.data_error)
-        self.passed = 1 - tree.volumes(cells[failed]).sum() / tree.volumes(cells).sum()
-        self.axes = swings[failed].argmax(axis=1)
-        spent = self.round == ROUNDS - 1 or self.labeller.count + 4 * failed.sum() > MOST_ADAPTIVE
-        self.finished = bool(spent or not failed.any())
-        return cells[failed]
-
-    def split(self, cells: Nodes) -> None:
-        """In four: where the error changes most, and then across the longest side."""
-        if not self.finished:
-            kept = ~np.isin(self.open, cells)
-            parts, labels = self._labelled(self.tree.split(self.tree.split(cells, self.axes)))
-            self.open, self.labels = np.append(self.open[kept], parts), self.labels[kept] + labels
-            self.every += labels
-
-    def uniform(self) -> tuple[Labels, str]:
-        """A grid within delta of each state that is in or next to a feasible seed's cell."""
-        tree, options = self.tree, self.options
-        gain = options.mpc_gain or _steepest(self.labels)
-        delta = (min(self.mpc.error.sides) - options.data_error) / (gain + (options.network_gain or 0))
-        low, high, reach = tree.low[0], tree.high[0], (tree.high[-1] - tree.low[-1]) / 2
-        counts = np.ceil((high - low) * math.sqrt(len(low)) / (2 * delta))
-        if not counts.prod() * self.share <= MOST_UNIFORM:
-            raise BadInput(
-                f"training.cover: a uniform cover with delta = {figure(delta, 'nearest', 3)} has about "
-                f"{figure(counts.prod() * self.share, 'nearest', 3)} states, and at most {MOST_UNIFORM:,} are "
-                'labelled; set cover = "adaptive"'
-            )
-        feasible, kept = tree.cover(np.isin(np.arange(len(tree.axis)), self.open).astype(float)), []
-        for start in range(0, int(counts.prod()), 10**6):
-            places = np.unravel_index(np.arange(start, min(start + 10**6, int(counts.prod()))), counts.astype(int))
-            points = low + (np.column_stack(places) + 0.5) * (high - low) / counts
-            kept.append(points[feasible.worst(np.maximum(points - reach, low), np.minimum(points + reach, high)) > 0])
-        labels = self.labeller(np.vstack(kept))
-        labels = labels[labels.cost <= options.cost_level] + self.labels
-        self._fit(labels, options.learning_rate)
-        seen = f"the labels reach {figure(_steepest(labels), 'nearest', 5)}"
-        spacing, taken = figure(delta, "up", 5), figure(gain, "nearest", 5)
-        return labels, f"A uniform cover with delta = {spacing}, which takes the MPC's gain as {taken}; {seen}."
+    box = _box(loop, guarantees)
+    return Task(loop, arguments, box, clip, label, _starts(loop, guarantees), suspects(problem), rest if near else None)
 
 
-def train_imitation(problem: Problem, training: Training, output: Output, progress: Callable[[str], None]) -> str:
-    assert problem.mpc
-    mpc, path = problem.mpc, output.path
-    with at("training"):
-        options = _options(training, mpc)
-    clip_ends(problem.loop, training)  # refuses any other controller
-    planner, width = planner_for(mpc, Budget(progress=progress)), len(mpc.Q)
-    limits, folder = planner.plan.limits[:, 0], path.with_suffix(".labels")
-    student = Student(training, limits[:, :width], limits[:, width:], options.network_gain)
-    cells = _Cover(mpc, options, labeller := Labeller(planner, folder, progress), student)
-    labels, cover = cells.adaptive() if options.cover == "adaptive" else cells.uniform()
-    error, gain = float(student.misses(labels)[0].max()), student.gain()
-    save_network(output, student.layers(), training.activation, (limits[0, width:], limits[1, width:]))
+def _mpc_task(problem: Problem, arguments: tuple[Node, ...], planner: Planner, labeller: Labeller) -> Task:
+    plan = planner.plan
+    loop, clip = replace(plan.mpc.plant, controller=problem.loop.controller), plan.limits[:, 0, plan.width :]
+    laws = (anchored(plan.mpc, (gain * np.array(plan.design.law)).tolist())[0].controller for gain in BACKUP_GAINS)
+    backups = tuple({name: fn.clip(law[name], *each) for name, each in zip(law, clip.T, strict=True)} for law in laws)
+    starts = _starts(loop, (each for each in problem.guarantees.values() if isinstance(each, Imitation)))
 
-    def checked(what: str, value: float, key: str, most: float | None) -> str:
-        if most is None:
-            return f"{what} is {figure(value, 'up', 4)}."
-        shown, asked = figure(value, "up", digits_apart(value, most, 4)), figure(most, "nearest", ALL_DIGITS)
-        return f"{what} is {shown}, which {'meets' if value <= most else 'MISSES'} {key} = {asked}."
+    def rest(points: Array) -> Array:
+        return np.tile(plan.resting.mean(axis=0)[: plan.width], (len(points), 1))
 
-    capped = " within cost_level" * (options.cost_level < math.inf)
+    return Task(loop, arguments, _box(loop, ()), clip, labeller, starts, suspects(problem), rest, backups)
+
+
+def _false_premises(mpc: Mpc, progress: Listener, notice: Listener) -> list[str]:
+    """A line for each premise of `robust_mpc` that is false. One that is only open is no reason not to train."""
+    progress("checking the MPC's premises")
+    lines = []
+    for each in find_tightening(mpc, Budget(time.monotonic() + PREMISES_TIME, progress=progress)).shortfalls:
+        if each.cause in (Cause.FALSE, Cause.NO_MARGIN):
+            lines.append(f"  {each.premise}: {each.reason}.\n    Try: {each.advice}.")
+        else:
+            notice(f"The MPC's premise `{each.premise}` is open, so an audit may fail: {each.reason}.")
+    return lines
+
+
+def _checked(what: str, value: float, key: str, most: float) -> str:
+    if most == math.inf:
+        return f"{what} is {figure(value, 'up', 4)}."
+    found, asked = figure(value, "up", digits_apart(value, most, 4)), figure(most, "nearest", ALL_DIGITS)
+    return f"{what} is {found}, which {'meets' if value <= most else 'MISSES'} {key} = {asked}."
+
+
+def _error(run: Aggregation, errors: Array, labels: str) -> str:
+    what, worst = f"The largest error at the {len(errors):,} {labels}", float(errors.max())
+    if not run.tolerance.ndim:
+        return _checked(what, worst * float(run.tolerance), "data_error", float(run.tolerance))
+    each = ", ".join(figure(float(bound), "nearest", 4) for bound in run.tolerance)
+    times = figure(worst, "up", digits_apart(worst, 1, 3))
+    return f"{what} is {times} times its bound, which {'meets' if worst <= 1 else 'MISSES'} data_error = [{each}]."
+
+
+def _accuracy(run: Aggregation, required: Labels, trial: Trial, mpc: Mpc | None) -> tuple[list[str], bool]:
+    """The sentences on the error, and whether it is met: at the `required` labels, or with none from enough starts."""
+    share, capped = trial.followed / max(trial.answered, 1), " within cost_level" * (run.options.cost_level < math.inf)
+    where = f"The MPC has a plan{capped}" if mpc else "The expert answers"
     lines = [
-        f"Wrote {path}.",
-        f"The MPC has a plan{capped} on about {percent(cells.share, 'nearest')} of the limits.",
-        cover,
-        f"{labeller.count:,} MPC solves, of which {labeller.resumed:,} were read from {folder}.",
-        checked(f"The largest error at the {len(labels.cost):,} labels", error, "data_error", options.data_error),
-        checked("The product of the network's norms", gain, "network_gain", options.network_gain),
-        "None of this is a proof: run `verifier audit`.",
+        f"{where} on about {percent(trial.answered / trial.drawn, 'nearest', 2)} of the limits.",
+        f"From {trial.followed:,} of {trial.answered:,} new starts there ({percent(share, 'down')}), the simulated "
+        "loop stays within data_error at each state that was sampled.",
     ]
-    return "\n".join(lines) + "\n"
+    errors = run.errors(required or run.labels)
+    met = bool(errors.max() <= 1 if required else share >= LEAST_FOLLOWED)
+    if required or (errors.max() <= 1 and met):
+        lines.append(_error(run, errors, "labels" if len(errors) >= len(run.labels) else "labels that count"))
+    else:
+        asked = f"{'meets' if met else 'MISSES'} the {percent(LEAST_FOLLOWED, 'nearest')} that is asked"
+        lines.append(f"That {asked} where no `data_error`, `cost_level` or `from` is given.")
+        if missed := (errors > 1).sum():
+            bound = ", ".join(figure(float(each), "nearest", 4) for each in np.ravel(run.tolerance))
+            lines.append(
+                f"At {missed:,} of the {len(errors):,} labels the error is above the default data_error ({bound}), "
+                f"by a factor of up to {figure(errors.max(), 'up', 3)}. Expect no proof near those."
+            )
+    return lines + ([] if met else [_advice(run, required, mpc)]), met
+
+
+def _advice(run: Aggregation, required: Labels, mpc: Mpc | None) -> str:
+    ways = [f"widen `layers` to {[2 * width for width in run.training.layers]}"]
+    ways += ["raise `network_gain`"] * (run.student.gain() > 0.8 * run.options.network_gain)
+    ways += ["raise `data_error`" + ", and mpc.approximation_error with it" * bool(mpc)]
+    ways += ["narrow `from`"] * bool(run.task.starts)
+    labels = run.labels + required
+    if mpc and not run.task.starts and len(missed := labels.cost[run.errors(labels) > 1]):
+        share = (run.seeds.cost < missed.min()).mean()
+        level = f"set cost_level = {figure(missed.min(), 'down', 2)}, below which it is met"
+        ways += [f"{level}, on about {percent(share, 'nearest', 2)} of the limits"] * bool(share >= 0.01)
+    return f"Try: {'; or '.join(ways)}."
+
+
+def train_imitation(
+    problem: Problem, training: Training, output: Output, expert: object, progress: Listener, notice: Listener
+) -> Summary:
+    mpc = None if training.expert or expert is not None else problem.mpc
+    with at("training"):
+        options = read_options(training.options, len(problem.loop.inputs), mpc)
+    lines, cover = [f"Wrote {output.path}."], None
+    if mpc:
+        arguments = whole_law(problem.loop, training)[0]
+        require_plannable(mpc)
+        if not options.ignore_premises and (false := _false_premises(mpc, progress, notice)):
+            first = "Nothing was trained: no network can inherit this MPC's guarantees, since its premises are false."
+            return Summary.of(
+                [first, *false, "To train all the same, set ignore_premises = true in [training]."], False
+            )
+        planner = planner_for(mpc, Budget(progress=progress))
+        labeller = Labeller(planner, output.path.with_suffix(".labels"), progress)
+        run = Aggregation(_mpc_task(problem, arguments, planner, labeller), training, options, progress)
+    else:
+        run = Aggregation(_own_task(problem, training, expert, progress), training, options, progress)
+    if options.cover == "uniform":
+        cover, sentence = uniform_cover(run, planner)
+        lines.append(sentence)
+        run.exhaustive(cover)
+    else:
+        run.adaptive()
+    run.pin()
+    trial = run.trial(2 * options.samples)[0]
+    save_network(output, run.student.layers(), training.activation, run.task.clip)
+    if len(run.task.suspects):
+        lines.append(f"Labels were added around {len(run.task.suspects)} states at which the last audit failed.")
+    if mpc:
+        lines.append(f"{labeller.count:,} MPC solves, of which {labeller.resumed:,} were read from {labeller.folder}.")
+    lines.append(
+        _checked("The product of the network's norms", run.student.gain(), "network_gain", options.network_gain)
+    )
+    if run.task.rest:
+        share = percent(run.converging(options.samples // 4), "down", 2)
+        lines.append(f"From about {share} of the limits, the simulated loop keeps them and converges.")
+    accuracy, met = _accuracy(run, cover or run.labels[run.firm], trial, mpc)
+    return Summary.of([*lines, *accuracy, "None of this is a proof: run `verifier audit`."], met)

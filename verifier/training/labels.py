@@ -22,12 +22,16 @@ CHUNK = 500
 
 @dataclass(frozen=True)
 class Labels:
-    """A row for each state: the optimal cost, which is NaN if there is no plan, the law, and its Jacobian."""
+    """A row for each state: the optimal cost, which is NaN if there is no plan, and the law. Any unknown parameters
+    follow the states. An expert that has no cost gives zero.
+    """
 
     states: Array
     cost: Array
     inputs: Array
-    slopes: Array
+
+    def __len__(self) -> int:
+        return len(self.cost)
 
     def __getitem__(self, rows: object) -> Labels:
         return Labels(*(part[rows] for part in vars(self).values()))
@@ -37,12 +41,8 @@ class Labels:
 
 
 def _rows(planner: Planner, states: Array) -> Array:
-    plans, count = planner.solve(states), planner.count
-    rows = np.full((len(states), 1 + count * (1 + states.shape[1])), np.nan)
-    if len((good := plans[plans.solved]).cost):
-        slopes = planner.sensitivities(good)[:, :count].reshape(len(good.cost), -1)
-        rows[plans.solved] = np.column_stack([good.cost, good.inputs[:, :count], slopes])
-    return rows
+    plans = planner.solve(states)
+    return np.where(plans.solved[:, None], np.column_stack([plans.cost, plans.inputs[:, : planner.count]]), np.nan)
 
 
 class Labeller:
@@ -53,8 +53,7 @@ class Labeller:
         self.count = self.resumed = 0
 
     def __call__(self, states: Array) -> Labels:
-        plan, count, width = self.planner.plan, self.planner.count, states.shape[1]
-        table, missing = np.empty((len(states), 1 + count * (1 + width))), []
+        plan, table, missing = self.planner.plan, np.empty((len(states), 1 + self.planner.count)), []
         with closing(Journal(self.folder / "solves", self.progress)) as journal, gauge(self.progress, "labels") as say:
             pages = Pages(subject(plan.mpc), plan.design, journal=journal)
             for some in (slice(at, at + CHUNK) for at in range(0, len(states), CHUNK)):
@@ -70,4 +69,4 @@ class Labeller:
                 say(f"{max(len(states) - (len(missing) - done) * CHUNK, len(rows)):,} of {len(states):,} states")
                 team().done(done / len(missing))
         self.count += len(states)
-        return Labels(states, table[:, 0], table[:, 1 : 1 + count], table[:, 1 + count :].reshape(-1, count, width))
+        return Labels(states, table[:, 0], table[:, 1:])

@@ -64,7 +64,7 @@ def linear_plant(loop: Loop) -> Plant:
         if not miss <= 1e-9 * np.abs(row) @ units:
             raise BadInput(
                 f"the equation of {shown(state.name)} is not linear in the states and inputs, with rest at zero; "
-                "for a nonlinear plant, describe the expert under [mpc]"
+                "for a nonlinear plant, describe the expert under [mpc], or give your own, as in docs/training.md"
             )
     rows = rows * units / units[:size, None]
     if loop.timing == "sampled":

@@ -1,56 +1,44 @@
 """The network that is trained, and the ONNX file that it becomes."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 import onnx
-import torch
 from onnx import helper, numpy_helper
 
 from verifier.problem.errors import BadInput
-from verifier.problem.graph import Array, Op, variable
+from verifier.problem.graph import Array, Node, Op, variable
 from verifier.problem.model import Loop, names
 from verifier.validation.training import Training
 
-ACTIVATIONS = {
-    "tanh": (torch.nn.Tanh, "Tanh"),
-    "relu": (torch.nn.ReLU, "Relu"),
-    "sigmoid": (torch.nn.Sigmoid, "Sigmoid"),
-    "gelu": (torch.nn.GELU, "Gelu"),
-}
 Layers = list[tuple[Array, Array]]
 """Weights and bias, for each dense layer."""
 
 
-def perceptron(inputs: int, widths: Sequence[int], outputs: int, activation: str, bias: bool = True) -> torch.nn.Module:
-    """Dense layers with the activation between them. Seed torch first."""
-    modules = []
-    for before, after in pairwise([inputs, *widths, outputs]):
-        modules += [torch.nn.Linear(before, after, bias=bias), ACTIVATIONS[activation][0]()]
-    return torch.nn.Sequential(*modules[:-1])
-
-
-def clip_ends(loop: Loop, training: Training) -> tuple[Array, Array]:
-    """The ends at which the controller clips each of the network's outputs. It may do nothing else."""
-    states, laws = tuple(map(variable, names(loop.states))), list(loop.controller.values())
+def whole_law(loop: Loop, training: Training) -> tuple[tuple[Node, ...], Array]:
+    """The network's arguments, and two rows with the ends at which the controller clips its outputs. The controller
+    may do nothing else.
+    """
+    laws = [loop.controller[name] for name in names(loop.inputs) if name in loop.controller]
     clips = [law.op is Op.KINK and not law.data[2] for law in laws]
     bare = tuple(law.args[0] if clip else law for law, clip in zip(laws, clips, strict=True))
-    if training.calls.get(states) != bare:
-        use = f"{training.network}({', '.join(names(loop.states))})" + "[i]" * (len(laws) > 1)
-        raise BadInput(f"controller: training makes the whole law; write each input as {use}, or a clip of that")
-    low, high = np.array([law.data[:2] if clip else (-np.inf, np.inf) for law, clip in zip(laws, clips, strict=True)]).T
-    return low, high
+    for arguments, outputs in training.calls.items():
+        if outputs == bare:
+            ends = [law.data[:2] if clip else (-np.inf, np.inf) for law, clip in zip(laws, clips, strict=True)]
+            return arguments, np.array(ends).T
+    raise BadInput(f"controller: training makes the whole law; write each input as {_use(loop, training)}")
 
 
-def layers_of(network: torch.nn.Module) -> Layers:
-    return [
-        (
-            layer.weight.detach().double().numpy().copy(),
-            np.zeros(layer.out_features) if layer.bias is None else layer.bias.detach().double().numpy().copy(),
-        )
-        for layer in network[::2]
-    ]
+def clip_ends(loop: Loop, training: Training) -> Array:
+    """As `whole_law`, for a network that has to take the states in order."""
+    arguments, ends = whole_law(loop, training)
+    if arguments != tuple(map(variable, names(loop.states))):
+        raise BadInput(f"controller: pass the states in order; write each input as {_use(loop, training)}")
+    return ends
+
+
+def _use(loop: Loop, training: Training) -> str:
+    return f"{training.network}({', '.join(names(loop.states))}){'[i]' * (len(loop.inputs) > 1)}, or a clip of that"
 
 
 def unscaled(layers: Layers, inputs: tuple[Array, Array], outputs: tuple[Array, Array]) -> Layers:
@@ -63,14 +51,15 @@ def unscaled(layers: Layers, inputs: tuple[Array, Array], outputs: tuple[Array, 
     return result
 
 
-def as_onnx(layers: Layers, activation: str, clip: tuple[Array, Array] | None = None) -> bytes:
+def as_onnx(layers: Layers, activation: str, clip: Array | None = None) -> bytes:
     """A graph in float32, from a batch `state` to a batch `input`. `clip` has the lowest and highest outputs."""
     steps: list[tuple[str, Sequence[Array]]] = []
     for weights, bias in layers:
-        steps += [("Gemm", (weights.T, bias)), (ACTIVATIONS[activation][1], ())]
+        steps += [("Gemm", (weights.T, bias)), (activation.capitalize(), ())]
     steps.pop()
-    if clip is not None:
-        steps += [("Max", [_inward(clip[0], np.inf)]), ("Min", [_inward(clip[1], -np.inf)])]
+    for operator, limits, toward in () if clip is None else (("Max", clip[0], np.inf), ("Min", clip[1], -np.inf)):
+        if np.isfinite(limits).any():
+            steps.append((operator, [_inward(np.clip(limits, -1e30, 1e30), toward)]))
     values = ["state", *(f"value{index}" for index in range(1, len(steps))), "input"]
     nodes, constants = [], []
     for index, (operator, arrays) in enumerate(steps):

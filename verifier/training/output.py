@@ -1,7 +1,8 @@
 """The file that training writes. It holds its own hash, by which a later run knows it to be unedited."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -14,11 +15,23 @@ from verifier.runtime.outputs import Output
 from verifier.training.networks import Layers, as_onnx
 
 
+class Summary(str):
+    """What training says of its work. `exit_code` is 4 if it missed what was asked, and else 0."""
+
+    exit_code = 0
+
+    @classmethod
+    def of(cls, lines: Iterable[str], met: bool) -> Self:
+        summary = cls("".join(f"{line}\n" for line in lines))
+        summary.exit_code = 0 if met else 4
+        return summary
+
+
 def network_output(path: Path, inputs: Collection[Path], force: bool) -> Output:
     return Output(path, _is_trained, "give the network another path under [networks]", inputs, force)
 
 
-def save_network(file: Output, layers: Layers, activation: str, clip: tuple[Array, Array] | None = None) -> None:
+def save_network(file: Output, layers: Layers, activation: str, clip: Array | None = None) -> None:
     """Replaces the file in one step, so that a failure leaves the old network whole. A link's target stays."""
     if not all(np.isfinite(array).all() for layer in layers for array in layer):
         raise BadInput("training diverged, so nothing was written; try another seed, or rescale the problem")

@@ -16,8 +16,9 @@ from verifier.runtime.outputs import Output
 from verifier.training import admm
 from verifier.training.expert import Expert, counted, demonstrations, positive, read_expert
 from verifier.training.linear import Plant, linear_plant
-from verifier.training.networks import clip_ends, layers_of, perceptron, unscaled
-from verifier.training.output import save_network
+from verifier.training.networks import clip_ends, unscaled
+from verifier.training.output import Summary, save_network
+from verifier.training.torch_modules import layers_of, perceptron
 from verifier.validation.training import Training
 
 KEYS = ["method", "period", "horizon", "Q", "R", "samples", "steps"]
@@ -67,7 +68,7 @@ def read_recipe(problem: Problem, training: Training) -> Recipe:
         )
 
 
-def train_regulator(problem: Problem, training: Training, output: Output, progress: Callable[[str], None]) -> str:
+def train_regulator(problem: Problem, training: Training, output: Output, progress: Callable[[str], None]) -> Summary:
     recipe, rng = read_recipe(problem, training), np.random.default_rng(training.seed)
     plant, plain, size = recipe.plant, recipe.weights is None, recipe.plant.size
     state_units, input_units = np.split(plant.units, [size])
@@ -105,13 +106,14 @@ def train_regulator(problem: Problem, training: Training, output: Output, progre
     rate = admm.local_rate(network, plant)
     missed = f", which misses the rate {figure(recipe.rate, 'nearest', ALL_DIGITS)}"
     feasible = share * ((plant.high - plant.low) * plant.units)[:size].prod()
-    return (
-        f"Wrote {output.path}, by {'plain imitation' if plain else 'ADMM'} with the seed {training.seed}.\n"
+    lines = [
+        f"Wrote {output.path}, by {'plain imitation' if plain else 'ADMM'} with the seed {training.seed}.",
         f"The expert is feasible on a volume of about {figure(feasible, 'nearest', 3)}. "
-        f"On {len(tests):,} new states there,\n"
+        f"On {len(tests):,} new states there,",
         f"the imitation error is {figure(np.sqrt((misses**2).mean()), 'nearest', 3)} (root mean square), "
-        f"and at most {figure(np.abs(misses).max(), 'up', 3)}.\n"
+        f"and at most {figure(np.abs(misses).max(), 'up', 3)}.",
         f"At the origin the slowest mode decays at the rate {figure(rate, 'down', digits_apart(rate, recipe.rate, 3))}"
-        f"{missed * (rate <= recipe.rate)}.\n"
-        f"Nothing is proved yet: run `verifier audit {problem.origin}`.\n"
-    )
+        f"{missed * (rate <= recipe.rate)}.",
+        f"Nothing is proved yet: run `verifier audit {problem.origin}`.",
+    ]
+    return Summary.of(lines, True)

@@ -56,6 +56,8 @@ def _read(
                     continue
                 refuse_checkpoint(file)
                 network = compared(file, reader.load(name))
+                if training and name == training.expert_name:
+                    training = replace(training, expert=network)
                 paths[name, "path"] = f"networks/{name}{network.suffix}"
                 files[paths[name, "path"]] = network.content
                 if "samples" in entry:

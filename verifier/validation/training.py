@@ -6,6 +6,7 @@ from pathlib import Path
 from verifier.problem.errors import BadInput
 from verifier.problem.graph import Node, Nodes, Op, packed, total
 from verifier.problem.model import Problem
+from verifier.problem.network import Network
 from verifier.problem.syntax.document import parsed
 from verifier.problem.syntax.fields import Table, at, one_of, section, table, whole
 from verifier.problem.syntax.reader import PROBLEM_FILE
@@ -14,7 +15,7 @@ from verifier.problem.syntax.vocabulary import Function, entries
 ACTIVATIONS = ("tanh", "relu", "sigmoid", "gelu")
 MOST_LAYERS = 20
 MOST_WIDTH = 2000
-COMMON = ("network", "layers", "activation", "outputs", "seed")
+COMMON = ("network", "layers", "activation", "outputs", "seed", "expert")
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Training:
     """`options` has the other keys as they were typed: the method that trains reads them, and refuses unknown ones.
 
     When a problem is read for training, `path` is where the network goes, and `calls` maps the arguments of each use
-    of the network to the nodes that stand in for its outputs.
+    of the network to the nodes that stand in for its outputs. `expert` is then the network that it imitates, if any.
     """
 
     network: str
@@ -33,6 +34,8 @@ class Training:
     options: Table
     path: Path | None = None
     calls: dict[tuple[Node, ...], tuple[Node, ...]] = field(default_factory=dict)
+    expert_name: str | None = None
+    expert: Network | None = None
 
 
 def training_of(problem: Problem) -> Training | None:
@@ -49,6 +52,9 @@ def read_training(document: Table) -> Training | None:
 
 def _training(keys: Table, networks: Table, inputs: int) -> Training:
     """`inputs` is how many inputs the loop has: unless told otherwise, the network gives them all."""
+    with at("expert"):
+        expert = one_of(keys["expert"], list(networks)) if "expert" in keys else None
+    networks = {name: entry for name, entry in networks.items() if name != expert}
     if "network" not in keys and len(networks) != 1:
         raise BadInput('say which of [networks] is trained, with network = "NAME"; list it there with a path')
     with at("network"):
@@ -65,7 +71,7 @@ def _training(keys: Table, networks: Table, inputs: int) -> Training:
     with at("seed"):
         seed = whole(keys.get("seed", 0), 0, 2**32 - 1)
     options = {key: entry for key, entry in keys.items() if key not in COMMON}
-    return Training(network, layers, activation, outputs, seed, options)
+    return Training(network, layers, activation, outputs, seed, options, expert_name=expert)
 
 
 def stand_in(training: Training) -> Function:

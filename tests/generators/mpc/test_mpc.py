@@ -1,7 +1,6 @@
 """A robust MPC and its imitator, from the problem file to the verdict."""
 
 import dataclasses
-import shutil
 from pathlib import Path
 
 import msgspec
@@ -317,29 +316,6 @@ def test_the_comparison_shares_its_noise(cart, tmp_path):
     assert 0 < np.hypot(values["noise[p]"], values["noise[v]"]).max() <= 0.001
     run.save(tmp_path / "both.svg")
     assert ">MPC</text>" in (tmp_path / "both.svg").read_text() and "Milliseconds a step, MPC" in str(run)
-
-
-@pytest.mark.parametrize("cover", ["adaptive", "uniform"])
-def test_training_keeps_its_bound_and_resumes(tmp_path, monkeypatch, cover):
-    pytest.importorskip("torch")
-    from verifier.training import imitation
-    from verifier.training.train import train_problem
-
-    monkeypatch.setattr(imitation, "SEED_DEPTH", 8)
-    monkeypatch.setattr(imitation, "ROUNDS", 2)
-    path = Path(shutil.copy(MODELS / "double_integrator" / "problem.toml", tmp_path))
-    keys = f'[training]\ncover = "{cover}"\nnetwork_gain = 1.5\nsteps = 200\nactivation = "gelu"\n'
-    keys += "mpc_gain = 0.1\n" * (cover == "uniform")
-    path.write_text(
-        path.read_text().replace("[training]\n", keys) + '[guarantees.g]\nkind = "lipschitz"\nfunction = "force"'
-    )
-    first, again = train_problem(path), train_problem(path)
-    assert "of which 0 were read" in first and "meets network_gain = 1.5" in first
-    solves = again.split(" MPC solves")[0].split()[-1]
-    assert f"of which {solves} were read" in again
-    problem = read_problem(path)
-    only = dataclasses.replace(problem, guarantees={"g": dataclasses.replace(problem.guarantees["g"], at_most=1.5)})
-    assert audit_problem(only, workers=1).verdict == "proved"
 
 
 def test_the_double_integrator_is_proved_with_active_constraints():

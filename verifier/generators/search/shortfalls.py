@@ -1,6 +1,7 @@
 """Says why a search stopped, in the user's terms."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 
@@ -26,6 +27,13 @@ def place(box: Sequence[Range], point: Array) -> str:
     """With digits enough to place the point within a narrow range that is far from zero."""
     shown = [(r, x) for r, x in zip(box, point, strict=False) if not r.name.startswith("#")]
     return ", ".join(f"{r.name} = {figure(x, 'nearest', digits_apart(r.low, r.high))}" for r, x in shown)
+
+
+def places(text: str) -> list[dict[str, float]]:
+    """Each `place` in a sentence, by its variables' names."""
+    entry = r"([\w\[\]]+) = (-?\d+(?:\.\d+)?(?:e[-+]\d+)?)"
+    runs = re.finditer(f"{entry}(?:, {entry})*", text)
+    return [{name: float(value) for name, value in re.findall(entry, run[0])} for run in runs]
 
 
 def named(conditions: Mapping[str, Condition]) -> dict[str, Condition]:
