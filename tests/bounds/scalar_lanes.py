@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 WIDTH = 1
+MANY_REGISTERS = True
 Lanes = Rows = Places = Any
 
 _fma = ctypes.CFUNCTYPE(*[ctypes.c_double] * 4)(("fma", ctypes.CDLL(None)))
@@ -77,6 +78,10 @@ def power_of_two(n):
 
 def binary_exponent(x):
     return splat(np.frexp(x)[1] - 1)
+
+
+def many_registers():
+    return MANY_REGISTERS
 
 
 def take_ticket(counter):

@@ -6,7 +6,7 @@ This is kept out of tests/bounds, which mutation testing runs: it would fail for
 import numpy as np
 import pytest
 
-from tests.bounds import uncompiled
+from tests.bounds import scalar_lanes, uncompiled
 from tests.bounds.trials import awkward_cells, network, plain_cells, random_graph
 from verifier.bounds.taylor_models import kernel, tape
 from verifier.bounds.taylor_models.kernel import boxes
@@ -14,8 +14,9 @@ from verifier.bounds.taylor_models.values import CENTRE, LOW
 from verifier.problem.functions import tanh
 
 
-@pytest.mark.parametrize("order", [1, 2])
-def test_the_compiled_kernel_gives_the_same_bits(order):
+@pytest.mark.parametrize(("order", "many_registers"), [(1, True), (1, False), (2, True), (2, False)])
+def test_the_compiled_kernel_gives_the_same_bits(monkeypatch, order, many_registers):
+    monkeypatch.setattr(scalar_lanes, "MANY_REGISTERS", many_registers)
     rng = np.random.default_rng(order)
     for cells in [plain_cells, awkward_cells] * 4:
         roots = network(rng, tanh, [4, 5, 3], nodes=random_graph(rng, 20, 3))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from flint import arb, arb_series
 
-from tests.bounds import uncompiled
+from tests.bounds import scalar_lanes, uncompiled
 from tests.bounds.trials import UNARY, X, Y, Z, awkward_cells, compare, layer, network, plain_cells
 from verifier.bounds.taylor_models import kernel
 from verifier.bounds.taylor_models.interpreter import MLP
@@ -165,6 +165,19 @@ def test_its_source_gives_the_same_bounds_uncompiled(name):
     sets = kernel.boxes(*plain_cells(rng, 3, 3), 2)
     plain = uncompiled.kernel.run(uncompiled.tape.lower("xyz", watched=roots, mlps=True), sets, 8)
     np.testing.assert_allclose(kernel.run(lower("xyz", watched=roots, mlps=True), sets, 8)[1:3], plain[1:3], 1e-6)
+
+
+@pytest.mark.parametrize("mlps", [True, False])
+@pytest.mark.parametrize(("name", "order"), [("relu", 1), ("tanh", 1), ("tanh", 2)])
+def test_the_number_of_registers_changes_no_bit(monkeypatch, name, order, mlps):
+    rng, found = np.random.default_rng(13), []
+    roots = network(rng, ACTIVATIONS[name], [5, 7, 3, 6, 3], 1.5, BENT)
+    tape, sets = uncompiled.tape.lower("xyz", watched=roots, mlps=mlps), kernel.boxes(*plain_cells(rng, 3, 3), order)
+    for many in True, False:
+        monkeypatch.setattr(scalar_lanes, "MANY_REGISTERS", many)
+        found.append(uncompiled.kernel.run(tape, sets, 8)[1:3])
+    assert np.isfinite(found).all()
+    np.testing.assert_array_equal(*found)
 
 
 def executed(weights, bias, largest=1e30):

@@ -11,6 +11,7 @@ from verifier.bounds.taylor_models.lanes import (
     inlined,
     kernel,
     larger,
+    many_registers,
     peek,
     smaller,
     some,
@@ -34,7 +35,7 @@ from verifier.bounds.taylor_models.values import (
 )
 
 BLOCK, PANEL = 4, 3
-"""A layer computes so many outputs at a time, and so many rows of each, in registers."""
+"""A layer computes so many outputs at a time, and up to so many rows of each, in registers."""
 
 
 @kernel
@@ -86,6 +87,17 @@ def _store(out: Rows, sums: Any, rows: int) -> None:
         out[2] = sums[2]
 
 
+@inlined
+def _one_row(work: Rows, outs: Places, column: Rows, used: tuple[int, int], weights: Rows, start: int) -> None:
+    """Of a block whose weights begin at `start`. These four sums are all that few registers hold."""
+    a = b = c = d = splat(0.0)
+    for k in range(used[0], used[1]):
+        x, at = column[PANEL * k], start + BLOCK * k
+        a, b = fma(x, peek(weights, at), a), fma(x, peek(weights, at + 1), b)
+        c, d = fma(x, peek(weights, at + 2), c), fma(x, peek(weights, at + 3), d)
+    work[outs[0]], work[outs[1]], work[outs[2]], work[outs[3]] = a, b, c, d
+
+
 @kernel
 def multiply(
     work: Rows, outs: Places, height: int, rows: int, columns: Rows, used: tuple[int, int], count: int, weights: Any
@@ -95,6 +107,10 @@ def multiply(
     There are PANEL columns, interleaved. Their entries outside the range `used` are zero.
     """
     for block in range(0, height, BLOCK):
+        if not many_registers():
+            for row in range(min(rows, PANEL)):
+                _one_row(work + row, outs + block, columns + row, used, weights, block * count)
+            continue
         a = b = c = d = (splat(0.0), splat(0.0), splat(0.0))
         for k in range(used[0], used[1]):
             x, at = columns + PANEL * k, block * count + BLOCK * k

@@ -180,6 +180,19 @@ poke = _define(
 
 
 @intrinsic
+def many_registers(_: Any) -> Any:
+    """A constant: whether the processor's registers hold 32 Lanes, as with AVX-512. Those of AVX2 and NEON hold 8.
+
+    It may decide only which sums are computed side by side, never the order of the terms in one.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return context.get_constant(types.boolean, "+avx512f" in context.codegen().magic_tuple()[2])
+
+    return types.boolean(), lower
+
+
+@intrinsic
 def take_ticket(_: Any, counter: Any) -> Any:
     """Adds one to counter[0] atomically, and gives its earlier value."""
 
