@@ -45,3 +45,16 @@ def test_the_route_of_large_proofs_gives_the_same_verdicts(monkeypatch, gain, li
     found = find_decrease(*problem, UNLIMITED).certificates
     assert judged(*problem, *found).verdict == verdict
     assert verdict == "refuted" or found[0].limits is not None
+
+
+def test_a_search_that_is_nearly_done_goes_on_past_its_cells(monkeypatch):
+    keys = 'kind = "lyapunov"; function = "x**2 + y**2"; levels = [0.01, 1]; rate = 0'
+    ripple = "20*(sin(x + y)**2 + cos(x + y)**2 - 1)"
+    problem = stated({"x": f"0.8*y + {ripple}", "y": "-0.8*x"}, keys, "", "[-2, 2]")
+    [whole] = find_decrease(*problem, UNLIMITED).certificates
+    assert (visited := len(whole.partition.splits)) > 500
+    monkeypatch.setattr(partitions, "SMALL_CELLS", 3 * visited // 4)
+    assert find_decrease(*problem, UNLIMITED).certificates == (whole,)
+    monkeypatch.setattr(partitions, "SMALL_CELLS", visited // 100)
+    [anew] = find_decrease(*problem, UNLIMITED).certificates
+    assert anew.limits is not None and judged(*problem, anew).verdict == "proved"

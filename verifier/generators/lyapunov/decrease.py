@@ -33,7 +33,6 @@ FALSIFYING, CLIMBS = 0.05, 40
 
 def find_decrease(loop: Loop, guarantee: Lyapunov, budget: Budget) -> Search:
     state = _inhabitant(loop, guarantee, budget)
-    box, condition = decrease.domain(loop), decrease.condition(loop, guarantee)
     found = prove_decrease(loop, guarantee, state or (), budget)
     if not isinstance(found, Stuck):
         if state is None:
@@ -45,6 +44,7 @@ def find_decrease(loop: Loop, guarantee: Lyapunov, budget: Budget) -> Search:
             return Search(shortfalls=(Shortfall("decrease", reason, advice, cause=Cause.UNDEFINED),))
         return Search((found,), notes={"cells": f"{cells(found):,}"})
 
+    box, condition = decrease.domain(loop), decrease.condition(loop, guarantee)
     broken = obligation(negate(condition), box)
 
     def possible(points: Array) -> Array:

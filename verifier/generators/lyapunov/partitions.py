@@ -1,12 +1,14 @@
 """Chooses how a Lyapunov condition is split up and enclosed, and finds the partitions.
 
-A small proof takes the whole condition on one partition. A large one pays for a forecast of each form and method.
+A small proof takes the whole condition on one partition. A large one pays for a forecast of each form and method,
+and starts again with the best of them, unless going on is cheaper.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 from msgspec import structs
@@ -17,7 +19,7 @@ from verifier.checkers.grouping import groupable
 from verifier.checkers.lyapunov import decrease
 from verifier.checkers.lyapunov.decrease import Decrease
 from verifier.generators.search.answer import Cause
-from verifier.generators.search.bisection import MOST_CELLS, Stuck, bisect, prove, prove_obligation
+from verifier.generators.search.bisection import MOST_CELLS, Stuck, bisect, in_turn, prove
 from verifier.generators.search.forecast import forecast
 from verifier.generators.search.methods import CELLS_WITHOUT_SYMBOLS, methods
 from verifier.problem.model import Loop, Lyapunov
@@ -25,6 +27,10 @@ from verifier.runtime.budget import Budget, OutOfTime
 
 SMALL_CELLS, SMALL_SECONDS = 250_000, 10.0
 """A proof is large if it visits more cells than this, or takes more counted seconds."""
+SUNK, OVERRUN = 8.0, 2.0
+"""A new start is simply made if it is forecast to take so many times the work that it gives up. Otherwise the first
+search may go on, to this multiple of the work at which the two would be even.
+"""
 WIDTH = 256
 """The cells on each level of a forecast that only compares rivals."""
 FOR_GROUPING = 4.0
@@ -45,14 +51,26 @@ class Plan:
 
 def prove_decrease(loop: Loop, guarantee: Lyapunov, state: Vector, budget: Budget) -> Decrease | Stuck:
     task = obligation(decrease.condition(loop, guarantee), decrease.domain(loop))
-    affordable = int(SMALL_SECONDS / task.cost(methods(task, MOST_CELLS, True)[-1][0]))
-    whole = prove_obligation(task, budget, min(max(affordable, CELLS_WITHOUT_SYMBOLS), SMALL_CELLS), quadratic=True)
+    attempts = methods(task, MOST_CELLS, True)
+    cost = task.cost(tight := attempts[-1][0])
+    small = min(max(int(SMALL_SECONDS / cost), CELLS_WITHOUT_SYMBOLS), SMALL_CELLS)
+    planned = cache(partial(plan, loop, guarantee, WIDTH, math.inf, budget))
+
+    def extension() -> int:
+        """The first search goes on if what is left of it looks cheaper than a new start."""
+        if isinstance(rival := planned(), Stuck) or rival.seconds > SUNK * small * cost:
+            return small
+        even = small * cost + rival.seconds
+        seconds = forecast([(task, tight)], WIDTH, even, budget)
+        return small if isinstance(seconds, Stuck) or seconds[0] > even else int(OVERRUN * even / cost)
+
+    whole = in_turn(task, [(method, min(most, small)) for method, most in attempts], budget, extension=extension)
     if not isinstance(whole, Stuck):
         return Decrease(state, whole)
     if whole.cause is not Cause.CELLS:
         return whole
     try:
-        chosen = plan(loop, guarantee, WIDTH, math.inf, budget)
+        chosen = planned()
     except OutOfTime:
         return replace(whole, cause=Cause.TIME)
     return chosen if isinstance(chosen, Stuck) else follow(chosen, loop, guarantee, state, budget)

@@ -40,6 +40,8 @@ FALSIFYING, FIRST_PAUSE = 0.15, 0.1
 """A falsifier gets this share of the work, in pauses: after so many of the cost model's seconds, and as they double."""
 Falsifier = Callable[[float], Array | None]
 """Given the cost model's seconds to spend, it may find a point at which the condition is false."""
+Extension = Callable[[], int]
+"""Asked once, when a search has visited its most cells. Gives the number up to which it may go on."""
 
 
 @dataclass(frozen=True)
@@ -69,26 +71,26 @@ def prove(
 
     With `linear`, a piecewise linear one gets linear bounds, and Taylor models only where those leave no margin.
     """
-    return prove_obligation(obligation(condition, box), budget, most, quadratic, linear, falsifier)
-
-
-def prove_obligation(
-    task: Obligation,
-    budget: Budget,
-    most: int,
-    quadratic: bool,
-    linear: bool = False,
-    falsifier: Falsifier | None = None,
-) -> Partition | Stuck:
-    """`prove`, for a caller that has compiled the task already."""
+    task = obligation(condition, box)
     if linear and suits(task):
         found = _bisect(task, budget, LINEAR, most, falsifier)
         if not isinstance(found, Stuck) or found.cause in (Cause.TIME, Cause.CELLS):
             return found
         if not task.bound(found.point[None], found.point[None], Method())[1][0] <= 0:
             return found
-    for method, cells in methods(task, most, quadratic):
-        found = _bisect(task, budget, method, cells, falsifier)
+    return in_turn(task, methods(task, most, quadratic), budget, falsifier)
+
+
+def in_turn(
+    task: Obligation,
+    attempts: Sequence[tuple[Method, int]],
+    budget: Budget,
+    falsifier: Falsifier | None = None,
+    extension: Extension | None = None,
+) -> Partition | Stuck:
+    """Each method with its most cells, until one does not run out of them. The last may ask for an `extension`."""
+    for left, (method, cells) in zip(reversed(range(len(attempts))), attempts, strict=True):
+        found = _bisect(task, budget, method, cells, falsifier, None if left else extension)
         if not isinstance(found, Stuck) or found.cause != Cause.CELLS:
             break
     return found
@@ -105,12 +107,24 @@ class _Falsified(DepthFirst):
     """Depth first, a search can stay long in one part of the box. So it pauses for a falsifier, which sees it all."""
 
     def __init__(
-        self, task: Task, method: Method, key: object, most: int, budget: Budget, falsifier: Falsifier | None
+        self,
+        task: Task,
+        method: Method,
+        key: object,
+        most: int,
+        budget: Budget,
+        falsifier: Falsifier | None,
+        extension: Extension | None,
     ) -> None:
         step = partial(linear_step, task) if method.linear and isinstance(task, Obligation) else partial(_step, task)
         self.falsifier, self.cost, self.due = falsifier, task.cost(method), FIRST_PAUSE
+        self._extension = extension
         root = Batch(b"", task.low[None], task.high[None], np.ones(1))
         super().__init__(partial(step, method), root, key, self.cost, most, budget)
+
+    def extended(self, most: int) -> int:
+        ask, self._extension = self._extension, None
+        return min(ask(), MOST_CELLS) if ask else most
 
     def stop(self) -> bool:
         if (over := super().stop()) or not self.falsifier or self.visited * self.cost < self.due:
@@ -122,17 +136,28 @@ class _Falsified(DepthFirst):
 
 
 def _bisect(
-    task: Obligation, budget: Budget, method: Method, most: int, falsifier: Falsifier | None = None
+    task: Obligation,
+    budget: Budget,
+    method: Method,
+    most: int,
+    falsifier: Falsifier | None = None,
+    extension: Extension | None = None,
 ) -> Partition | Stuck:
     key = task.violation.key, task.names, task.low, task.high, method
-    return bisect_task(task, key, budget, method, most, falsifier)
+    return bisect_task(task, key, budget, method, most, falsifier, extension)
 
 
 def bisect_task(
-    task: Task, key: object, budget: Budget, method: Method, most: int, falsifier: Falsifier | None = None
+    task: Task,
+    key: object,
+    budget: Budget,
+    method: Method,
+    most: int,
+    falsifier: Falsifier | None = None,
+    extension: Extension | None = None,
 ) -> Partition | Stuck:
     """`key` is plain data that identifies the task and the method in checkpoints."""
-    search = _Falsified(task, method, key, min(most, MOST_CELLS), budget, falsifier)
+    search = _Falsified(task, method, key, min(most, MOST_CELLS), budget, falsifier, extension)
     search.run()
     if search.cause:
         return Stuck(middle(*search.worst.corners), search.worst.margin, search.cause, search.done)

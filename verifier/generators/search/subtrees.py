@@ -128,6 +128,10 @@ class DepthFirst(Refinement[list[Batch]]):
             for future in self._running:
                 future.cancel()
 
+    def extended(self, most: int) -> int:
+        """The cells that may be visited in all, asked when the `most` so far are used up."""
+        return most
+
     def status(self) -> str:
         return f"{self.visited:,} cells" if self.round else ""
 
@@ -188,6 +192,8 @@ class DepthFirst(Refinement[list[Batch]]):
             self.visited, following = self.visited + len(step.codes), _offspring(name, step)
             if following or step.cause:
                 self.worst = step
+                if self.visited > self._most and not step.cause:
+                    self._most = self.extended(self._most)
                 self.cause = Cause.CELLS if self.visited > self._most and step.cause != Cause.NO_MARGIN else step.cause
                 if self.cause:
                     return True
