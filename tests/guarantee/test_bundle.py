@@ -5,9 +5,11 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from tests.loops import read, source
 from verifier.guarantee import bundle
 from verifier.guarantee.bundle import digest, read_bundle
 from verifier.problem.errors import BadInput
@@ -17,8 +19,8 @@ from verifier.runtime.saving import Destination, certificate_path
 def save(folder, mark=b"1"):
     certificate = certificate_path("toy", mark)
     files = dict.fromkeys(["problem.toml", f"networks/n{mark.decode()}.onnx", "result.json", "report.html"], mark)
-    source = Path(folder).absolute().parent / "source.toml"
-    Destination(folder, {"problem.toml": source}).write(files | {certificate: mark}, {"main": [certificate]}, {})
+    origin = Path(folder).absolute().parent / "source.toml"
+    Destination(folder, {"problem.toml": origin}).write(files | {certificate: mark}, {"main": [certificate]}, {})
     return files | {certificate: mark}
 
 
@@ -211,3 +213,36 @@ def test_size_is_limited_before_reading(folder):
     os.truncate(folder / "problem.toml", bundle.MOST_BYTES + 1)
     with pytest.raises(BadInput, match="too large"):
         read_bundle(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "saved"),
+    [
+        ("problem.toml", b"a\r\nb\n", b"a\nb\n"),
+        ("problem.toml", b"a\r\nb\r\n", None),
+        ("problem.toml", b"a\r\nb\rc\n\n", None),
+        ("networks/n.onnx", b"a\r\nb\n", None),
+    ],
+)
+def test_only_a_text_file_with_mixed_line_endings_is_changed(name, content, saved):
+    assert bundle.uniform(name, content) == (saved or content)
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "problem.toml"])
+def test_a_pointer_of_git_lfs_is_named(folder, name):
+    (folder / name).write_text(f"version https://git-lfs.example/spec/v1\noid sha256:{digest(b'1')}\nsize 1\n")
+    with pytest.raises(BadInput, match=f"{name} is a Git LFS pointer"):
+        read_bundle(folder)
+
+
+@pytest.mark.parametrize(
+    ("entry", "named"), [('"arithmetic.onnx"', False), ('{path = "n.onnx"}', False), ('{arithmetic = "exact"}', True)]
+)
+def test_whether_a_problem_names_an_arithmetic(entry, named):
+    problem = SimpleNamespace(files={"problem.toml": f"[networks]\nnet = {entry}".encode()})
+    assert bundle.names_arithmetic(problem) == named
+
+
+def test_the_first_format_changes_no_guarantee_that_had_no_region():
+    problem = read(source({"x": "x/2"}, 'kind = "reach"; horizon = 1; from = {x = 0}'))
+    assert bundle.migrated(problem, 1).guarantees == problem.guarantees

@@ -1,17 +1,21 @@
-"""Bundles from which a region's size has been taken out."""
+"""The premise `size` and the figures beside it, also in bundles from which a region has been taken out."""
 
 import json
+from dataclasses import replace
 
 import msgspec
 import pytest
 
-from tests.loops import interval, read, scheme, source
+from tests.guarantee.test_verdict import Interval
+from tests.loops import interval, read, scheme, source, stated
 from verifier import audit_problem, check_bundle, save_bundle
 from verifier.checkers.attraction.basin import Basin
 from verifier.checkers.propagation import Propagation
 from verifier.checkers.targets import DecayBound
 from verifier.guarantee.judge import decode, judge
-from verifier.guarantee.size import sized
+from verifier.guarantee.size import Size, rests_on_estimate, share_of_limits, sized
+from verifier.guarantee.verdict import Finding
+from verifier.problem.model import Range
 
 STABLE = 'kind = "stability"; near = {x = 0}'
 
@@ -55,3 +59,58 @@ def test_a_region_that_rests_on_an_assumption_which_is_not_shown_has_no_size():
     finding, rejected = judge(loop, guarantee, {**own, "cells": msgspec.json.encode(cells)})
     assert (finding.verdict, finding.assumptions, rejected) == ("proved", [], {})
     assert sized(loop, guarantee, finding, None).open_premises == ["size"]
+
+
+def around_zero(size):
+    return Interval("", size, {"region_volume": 2.0 * size})
+
+
+def proved(*sizes, assumed=()):
+    return Finding("proved", (), {}, tuple(map(around_zero, sizes)), None, tuple(map(around_zero, assumed)))
+
+
+def asking(share, limits="[-8, 8]"):
+    return stated({"x": "x/2"}, f"{STABLE}; share = {share}", limits=limits)
+
+
+def test_the_figures_are_those_of_all_regions_within_the_limits():
+    figures = sized(*asking(0.1), proved(1, 2), 0.5).figures
+    assert figures == {"extent": {"x": [-2, 2]}, "share_of_limits": 0.25, "share_of_basin": 0.5}
+    assert sized(*asking(0.1), proved(2), 0.125).figures["share_of_basin"] == 0.25
+    assert sized(*asking(0.1, "[-1, 1.5]"), proved(2), None).figures["extent"] == {"x": [-1, 1.5]}
+    assert "share_of_basin" not in sized(*asking(0.1), proved(2), None).figures
+    assert "share_of_basin" not in sized(*asking(0.1), proved(2, assumed=[4]), 0.5).figures
+
+
+@pytest.mark.parametrize("limits", [(0.0, float("inf")), (-float("inf"), 0.0), (1.0, 1.0)])
+def test_limits_with_no_finite_volume_have_no_share(limits):
+    loop, guarantee = asking(0.1)
+    loop = replace(loop, states=(*loop.states, Range("y", *limits)))
+
+    class Square(Interval):
+        def box(self):
+            return [-1, -1], [1, 1]
+
+    finding = replace(proved(), regions=(Square("", 1, {"region_volume": 4.0}),))
+    assert share_of_limits(loop, finding.regions) == 0
+    assert "share_of_limits" not in sized(loop, guarantee, finding, None).figures
+
+
+@pytest.mark.parametrize(
+    ("sizes", "share", "estimate", "needed", "verdict"),
+    [
+        ([2], 0.5, 0.5, True, "proved"),
+        ([2], 0.5, 0.49, False, "unproved"),
+        ([2], 0.25, 0.5, False, "proved"),
+        ([2], 0.25, 0.0, False, "proved"),
+        ([], 0.5, 1.0, False, "unproved"),
+    ],
+)
+def test_the_estimate_counts_only_where_the_share_of_the_limits_is_too_small(sizes, share, estimate, needed, verdict):
+    given = *asking(share), proved(*sizes), estimate
+    assert (rests_on_estimate(*given), sized(*given).verdict) == (needed, verdict)
+
+
+def test_a_small_region_is_named_beside_other_open_premises():
+    assert sized(*asking(0.5), replace(proved(2), verdict="unproved"), None).open_premises == ["size"]
+    assert Size("", 0.5, "").implies(Size("", 0.5, "")) and not Size("", 0.25, "").implies(Size("", 0.5, ""))

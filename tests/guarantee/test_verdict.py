@@ -181,6 +181,29 @@ def test_regions_are_ours_and_rest_on_nothing():
     assert (finding.verdict, finding.regions) == ("unproved", (regions[0],))
 
 
+def test_a_region_on_trust_is_ours_and_rests_on_the_verdicts_own_assumptions():
+    claims = [Interval("main", 1), Interval("main", 2), Interval("other", 3), Bounded("main", 4), Interval("main", 5)]
+    premises = [(), *[(need("a"),)] * 3, (need("b"),)]
+    theorems = [*map(Theorem, claims, premises)]
+    finding = judged("a", *theorems, assume="ab")
+    assert (finding.verdict, finding.regions, finding.assumed_regions) == ("conditional", (claims[0],), (claims[1],))
+    assert judged("a", *theorems, refutes("main"), assume="ab").assumed_regions == ()
+
+
+@dataclass(frozen=True)
+class Sampled(Bounded):
+    statistical = True
+
+
+@pytest.mark.parametrize(
+    ("others", "assume", "verdict"), [([shows("a")], "", "validated"), ([], "a", "conditional"), ([], "", "unproved")]
+)
+def test_samples_count_no_more_than_their_premises(others, assume, verdict):
+    share = Sampled("share", shown={"probability": [0.9, 1.0]})
+    finding = judged([Premise("share", "toy", share)], Theorem(share, (need("a"),)), *others, assume=[*assume])
+    assert (finding.verdict, "probability" in finding.figures) == (verdict, verdict != "unproved")
+
+
 def test_the_worst_verdict_wins():
     order = ["proved", "conditional", "unproved", "refuted"]
     assert [worst(order[:n]) for n in range(1, 5)] == order

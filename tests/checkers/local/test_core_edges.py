@@ -207,3 +207,14 @@ def test_a_cone_lies_in_its_domain_and_takes_some_steps(changes, message):
 def test_a_cone_falls_strictly(plant, falls):
     condition = cone.condition(around(plant), shape([[1.0]], 1), LINEAR, ((4.0,),), 0.0, 1)
     assert true_at(condition, {"#ball 0": 1.0}) == falls
+
+
+def test_a_start_is_in_an_ellipsoid_only_if_that_holds_wherever_the_rest_point_is():
+    region = core.Ellipsoid("", core.Core("", 0.0, (-0.25,), (0.25,), ((1.0,),)), ("x",))
+    assert region.contains(np.array([[-0.8], [-0.7], [0.7], [0.8]])).tolist() == [False, True, True, False]
+
+
+def test_the_slope_of_a_norm_is_rounded_up():
+    """The nearest double to the root of three is below it."""
+    gains = around({"x": "sqrt(3*x**2 + 3*y**2)/4", "y": "y/2"}).linear.gains
+    assert len(gains) == 2 and all(Fraction(gain.node.data[1]) ** 2 >= 3 for gain in gains)

@@ -1,15 +1,25 @@
 """Rest points that move with unknown parameters."""
 
 import math
+from dataclasses import replace
+from fractions import Fraction
+from functools import cache
 
 import msgspec
+import numpy as np
 import pytest
 
 from tests.cores import own_intervals  # noqa: F401
-from tests.loops import held, judged, read, source, stated
+from tests.loops import held, judged, read, source, stated, tree, true_at
 from verifier import audit_problem
+from verifier.checkers import registry
 from verifier.checkers.attraction.basin import Basin
+from verifier.checkers.claims import Rejected
+from verifier.checkers.local import setpoints
+from verifier.checkers.local.core import Core, CoversStarts
 from verifier.generators.attraction.stability import find_stability
+from verifier.generators.local.core import find_core
+from verifier.problem.model import Range
 from verifier.runtime.budget import Budget
 
 TANK = {"x": "x + 0.3*tanh(2*(r - x))"}
@@ -89,3 +99,55 @@ def test_a_basin_needs_the_very_pieces_that_were_proved():
     assert isinstance(basin, Basin) and judged(loop, guarantee, cores, basin).verdict == "proved"
     larger = tuple(msgspec.structs.replace(piece, P=((piece.P[0][0] / 2,),)) for piece in basin.pieces)
     assert judged(loop, guarantee, cores, msgspec.structs.replace(basin, pieces=larger)).verdict == "unproved"
+
+
+@cache
+def in_halves():
+    """The rest point is r, with a core for each half of its range."""
+    loop, guarantee = stated({"x": "(x + r)/2"}, 'kind = "stability"; near = {x = "r"}', unknown(r=[0, 1]))
+    parts = []
+    for half in [0.0], [0.5]:
+        own = setpoints.shifted(setpoints.narrowed(loop, half, np.add(half, 0.5)), guarantee, ((1.0,),))
+        parts.append(setpoints.Part(((1.0,),), *find_core(*own, Budget()).certificates))
+    return loop, guarantee, setpoints.Setpoints(tree(1), tuple(parts))
+
+
+def test_in_error_coordinates_the_limits_and_always_are_still_about_the_state():
+    loop, guarantee = stated(TANK, TRACKS + "always = 'x <= 5'", unknown(r=[0, 1]))
+    kept = setpoints.shifted(loop, guarantee, ((1.0,),))[1].always
+    assert [true_at(kept, {"x": y, "r": 0.5}) for y in (-10.75, -10.25, 4.25, 4.75)] == [False, True, True, False]
+
+
+@pytest.mark.parametrize("ends", [(0.0, 0.1), (-0.1, 0.0), (0.1, 0.3), (1e-30, 2e-30)])
+def test_the_box_of_starts_grows_by_every_offset_and_rounds_outward(ends):
+    loop, guarantee = stated(TANK, TRACKS.replace("[0, 1]", "[0.7, 1.1]"), unknown(r=[*ends]))
+    for slope in 1, -1:
+        [start] = setpoints.shifted(loop, guarantee, ((float(slope),),))[1].start
+        exact = [Fraction(x) - slope * Fraction(r) for x in (0.7, 1.1) for r in ends]
+        assert min(exact) - 1e-12 < start.low <= min(exact) and max(exact) <= start.high < max(exact) + 1e-12
+
+
+def test_an_offset_must_be_finite_for_every_state():
+    loop, guarantee = stated({"x": "x/2", "y": "y/2"}, 'kind = "stability"; near = {x = 0, y = 0}', unknown(r=[0, 1]))
+    with pytest.raises(Rejected, match="not finite"):
+        setpoints.shifted(loop, guarantee, ((1.0,), (1e300,)))
+
+
+def test_each_part_needs_the_guarantees_rate():
+    loop, guarantee, certificate = in_halves()
+    assert judged(loop, guarantee, certificate).verdict == "proved"
+    with pytest.raises(Rejected, match="has no core"):
+        registry.check(loop, replace(guarantee, rate=5.0), certificate)
+
+
+def test_the_claims_hold_for_the_worst_part():
+    loop, guarantee, certificate = in_halves()
+    cores = [Core("", 0.0, (0.0,), (0.0,), ((1.0,),), constant) for constant in (2.0, 3.0)]
+
+    def shown(low, high):
+        asked = replace(guarantee, start=(Range("x", low, high),))
+        return {type(it.claim): it.claim for it in setpoints.conclusions(loop, asked, certificate, cores)}
+
+    found = shown(0.1, 0.9)
+    assert found[Core].low[0] <= 0 and found[Core].high[0] >= 1 and found[Core].constant == 3
+    assert CoversStarts in found and CoversStarts not in shown(-0.25, 0.9) and CoversStarts not in shown(0.1, 1.25)
