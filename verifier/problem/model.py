@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from verifier.problem.conditions import TRUE, Condition, Every, within
+from verifier.problem.conditions import TRUE, Atom, Condition, Every, within
 from verifier.problem.graph import Array, Node, constant, substitute, variable
 from verifier.problem.rounding import exact, ideal
 
@@ -229,6 +229,8 @@ class Mpc:
     """The `[mpc]` table. `plant` has no controller and no noise, and `reference` has the states, then the inputs.
 
     `memory` has the state that holds each input's last value, if the rate penalty can read it there.
+    With `setpoints`, `references` has the reference as functions of them, and `reference` its value at their middle.
+    `constraints` are on the states and inputs, and none is strict.
     """
 
     plant: Loop
@@ -243,6 +245,14 @@ class Mpc:
     terminal_level: float | None = None
     rate_penalty: Rows | None = None
     memory: tuple[int, ...] = ()
+    constraints: tuple[Atom, ...] = ()
+    setpoints: tuple[Range, ...] = ()
+    references: tuple[Node, ...] = ()
+
+    @property
+    def arguments(self) -> tuple[Range, ...]:
+        """Of its law: the states, then the setpoints."""
+        return self.plant.states + self.setpoints
 
     @property
     def closing(self) -> int:

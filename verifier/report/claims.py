@@ -343,11 +343,12 @@ def _reach(loop: Loop, guarantee: Reach) -> list[str]:
 def _planned(guarantee: RobustMpc | Imitation, opening: str = "From every start in the region") -> list[str]:
     mpc = guarantee.mpc
     error, noise = (
-        exact(bound.written) + (f" ({', '.join(names(channels))} in turn)" if bound.is_box else " in the 2-norm")
+        exact(bound.written) + (f" in {', '.join(names(channels))}" if bound.is_box else " in the 2-norm")
         for bound, channels in ((mpc.error, mpc.plant.inputs), (mpc.noise, mpc.plant.states))
     )
+    kept = " and ".join(["the limits", *(atom.text for atom in mpc.constraints)])
     inherited = (
-        "the MPC stays feasible, the limits hold for ever, and its optimal cost falls by the stage cost at each step, "
+        f"the MPC stays feasible, {kept} hold for ever, and its optimal cost falls by the stage cost at each step, "
         "up to a term in the error and the noise"
     )
     if isinstance(guarantee, RobustMpc):

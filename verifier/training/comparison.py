@@ -28,7 +28,7 @@ TIMED = 200
 
 def feasible_starts(planner: Planner, draw: Callable[[], Array], count: int, most_cost: float) -> Array:
     """The first `count` drawn states from which the MPC has a plan of at most this cost."""
-    found = np.zeros((0, planner.plan.width))
+    found = np.zeros((0, len(planner.plan.mpc.arguments)))
     for _ in range(50):
         plans = planner.solve(draw())
         found = np.vstack([found, plans.states[plans.solved & (plans.cost <= most_cost)]])
@@ -64,7 +64,7 @@ def _planned(loop: Loop, planner: Planner, starts: Array, run: Trajectories) -> 
         plans = planner.after(plans, rollout.points.copy()) if period else plans
         return np.column_stack([*noise, np.where(plans.feasible[:, None], plans.inputs[:, : planner.count], np.nan)])
 
-    monitor, shown = Monitor((loop.limits,)), names(loop.states + loop.inputs)
+    monitor, shown = Monitor((loop.limits, *planner.plan.mpc.constraints)), names(loop.states + loop.inputs)
     simulator = Simulator(open_loop(loop), [*monitor.margins, *map(variable, shown)], compile_after=math.inf)
     rollout = Rollout(simulator, starts, signal)
     watched = np.concatenate([values for _, values in rollout.until(len(run.times) - 1)])
@@ -80,7 +80,7 @@ def compare(
     duration: float | None,
     disturbances: DisturbanceSignal,
 ) -> Comparison:
-    states, inputs = names(loop.states), names(loop.inputs)
+    states, inputs = names(loop.states + loop.parameters), names(loop.inputs)
     duration = duration or STEPS * (loop.period or 1.0)
     if 2 * len(starts) * duration / (loop.period or 1.0) > MOST_SOLVES:
         raise BadInput(f"a comparison has at most {MOST_SOLVES:,} MPC solves; give a shorter --time, or fewer starts")

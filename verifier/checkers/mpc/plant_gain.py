@@ -20,11 +20,11 @@ from verifier.problem.model import Guarantee, Loop, Mpc, point
 
 
 class PlantGain(Certificate, tag="plant_gain", frozen=True):
-    """A partition of the limits for the metric's `contraction`, and one for its `push`."""
+    """A partition of the limits for the metric's `contraction`, one for its `push`, and two for each constraint."""
 
     shown_as: ClassVar[str] = "lipschitz"
     metric: Metric
-    partitions: tuple[Partition, Partition]
+    partitions: tuple[Partition, ...]
 
 
 class Steep(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="steep", tag_field="case"):
@@ -40,9 +40,14 @@ class Gains(Claim):
 
     contraction: float
     push: float
+    constraints: tuple[tuple[float, float], ...] = ()
 
     def covers(self, needed: Self) -> bool:
-        return self.contraction <= needed.contraction and self.push <= needed.push
+        return (
+            self.contraction <= needed.contraction
+            and self.push <= needed.push
+            and self.constraints == needed.constraints
+        )
 
     def describe(self) -> str:
         state, drive = figure(self.contraction, "up"), figure(self.push, "up")
@@ -50,37 +55,41 @@ class Gains(Claim):
 
 
 def needs_gain(mpc: Mpc, metric: Metric) -> Premise:
-    claim = Gains(subject(mpc.plant, mpc.error, metric.frame, metric.gain), metric.contraction, metric.input_gain)
+    about = subject(mpc.plant, mpc.error, mpc.constraints, metric.frame, metric.gain)
+    claim = Gains(about, metric.contraction, metric.input_gain, metric.constraints)
     return Premise("plant_gain", "lipschitz", claim)
 
 
-def conditions(mpc: Mpc, metric: Metric) -> tuple[Condition, Condition]:
-    """mpc.md, Lemma 1."""
-    states, inputs = slopes(mpc, metric)
-    step = mpc.plant.dynamics()  # the Jacobian misses a tie between constants, which makes it no function
+def conditions(mpc: Mpc, metric: Metric) -> list[Condition]:
+    """mpc.md, Lemma 1: one for each gain."""
+    first, *others = (slope.within(gain) for slope, gain in zip(slopes(mpc, metric), metric.gains, strict=True))
+    step = [*mpc.plant.dynamics(), *(atom.excess for atom in mpc.constraints)]
+    # The Jacobian misses a tie between constants, which makes it no function.
     ties = [n for n in walk(step) if n.op is Op.STEP and n.data not in ("if", fn.SEAM) and not variables([n])]
     single = [*step, *(Node(Op.SPIKE, tie.args) for tie in ties)]
-    whole = Every((states.within(metric.contraction), *map(defined, single)))
-    return whole, inputs.within(metric.input_gain)
+    return [Every((first, *map(defined, single))), *others]
 
 
 def broken(mpc: Mpc, metric: Metric, pair: Steep) -> bool:
     """True only if the pair shows that the plant does not have these gains. mpc.md, failures."""
-    width, sides = len(mpc.plant.states), []
+    width, count, sides = len(mpc.plant.states), len(quantities(mpc)), []
     for end in (pair.first, pair.second):
         values = {name: constant(x) for name, x in point(quantities(mpc), end).items()}
-        sides.append([*values.values(), *substitute(mpc.plant.dynamics(), values)])
+        results = [*mpc.plant.dynamics(), *(atom.excess for atom in mpc.constraints)]
+        sides.append([*values.values(), *substitute(results, values)])
     moves = minus(*sides)
-    error, after = moves[:width], moves[-width:]
-    spare = minus(moves[width:-width], fn.times(metric.gain, error))
+    error, after = moves[:width], moves[count : count + width]
+    spare = size(mpc.error, minus(moves[width:count], fn.times(metric.gain, error)))
     grown, before = (fn.sqrt(squared_norm(fn.times(metric.frame, part))) for part in (after, error))
-    excess = grown - metric.contraction * before - metric.input_gain * size(mpc.error, spare)
-    return bool(kernel.enclose([excess], {})[0][0] > 0)
+    changes = zip(
+        [grown, *map(fn.absolute, moves[count + width :])], metric.gains[::2], metric.gains[1::2], strict=True
+    )
+    return bool((kernel.enclose([change - a * before - b * spare for change, a, b in changes], {})[0] > 0).any())
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: PlantGain) -> tuple[Theorem, ...]:
     mpc, metric = planned(guarantee), certificate.metric
-    require(metric.contraction >= 0 and metric.input_gain >= 0, "one of its gains is negative")
+    require(all(gain >= 0 for gain in metric.gains), "one of its gains is negative")
     for condition, partition in zip(conditions(mpc, metric), certificate.partitions, strict=True):
         require(slack(condition, quantities(mpc), partition) >= 0, "a gain is not shown on a cell")
     return (Theorem(needs_gain(mpc, metric).claim),)

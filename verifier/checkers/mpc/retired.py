@@ -141,8 +141,9 @@ def plan_tape(plan: Tube, convexity: Convexity) -> Tape:
 
 def check(loop: Loop, guarantee: Guarantee, certificate: ConvexRegularity) -> tuple[Theorem, ...]:
     mpc, convexity, sketch = planned(guarantee), certificate.convexity, certificate.sketch
+    require(not (mpc.error.is_box or mpc.noise.is_box), "format 1 has one bound on the error, and one on the noise")
+    require(not (mpc.constraints or mpc.setpoints), "format 1 has no constraints and no setpoints")
     plan, width, count = tube(mpc, certificate.design), len(mpc.Q), len(mpc.R)
-    require(not mpc.error.is_box, "format 1 has one bound on the error")
     confirm(mpc, convexity)
     tape, heads = plan_tape(plan, convexity), table(sketch.heads, width + count * (1 + width))
     data = np.hstack([heads, table(certificate.tails, tape.inputs - width - heads.shape[1])])

@@ -30,16 +30,22 @@ from verifier.problem import functions as fn
 from verifier.problem.conditions import Condition, Every, Some, at_most, defined
 from verifier.problem.derivatives import jacobian
 from verifier.problem.graph import Node, variable
-from verifier.problem.model import Guarantee, Loop, Mpc, Range, names
+from verifier.problem.model import Guarantee, Loop, Mpc, Range, names, point
 
 PREMISES = {
     "tightened_limits": "the tightened limits leave room at every step",
     "terminal_states": "the terminal set lies within the tightened state limits",
     "terminal_inputs": "on the terminal set, the terminal law keeps the tightened input limits",
+    "terminal_constraints": "on the terminal set, the terminal law keeps the tightened constraints",
     "terminal_robustness": "a disturbed plan still ends in the terminal set",
     "terminal_decrease": "on the terminal set, the terminal cost falls by at least the stage cost",
     "terminal_return": "one step of the terminal law leads from the terminal set to the terminal level",
 }
+ON_CELLS = ("terminal_decrease", "terminal_return", "terminal_constraints")
+
+
+def premises_of(mpc: Mpc) -> list[str]:
+    return [name for name in PREMISES if name != "terminal_constraints" or mpc.constraints]
 
 
 class Shown(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="shown", tag_field="case"):
@@ -51,13 +57,13 @@ class Shown(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="shown"
 
 
 class Broken(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="broken", tag_field="case"):
-    """The premise fails at this deviation from the reference."""
+    """The premise fails at this deviation from the reference. Any setpoints follow it."""
 
     deviation: Vector
 
 
 class Tightening(Certificate, tag="tightening", frozen=True):
-    """`evidence` is for `terminal_decrease` and `terminal_return`, by name, and against `plant_gain`.
+    """`evidence` is for the premises ON_CELLS, by name, and against `plant_gain`.
 
     The other premises have closed forms.
     """
@@ -106,7 +112,7 @@ def described(plan: Tube) -> dict[str, object]:
     rests = [
         a / 2 + b / 2 if math.isclose(a, b, rel_tol=1e-7, abs_tol=1e-10) else [a, b] for a, b in plan.resting.T.tolist()
     ]
-    return {
+    found: dict[str, object] = {
         "reference": dict(zip(keys, rests, strict=True)),
         "terminal_level": design.level,
         "terminal_cost": design.cost,
@@ -114,7 +120,15 @@ def described(plan: Tube) -> dict[str, object]:
         "terminal_set_level": design.outer,
         "plant_gains": {"contraction": metric.contraction, "push": metric.input_gain, "stretch": design.stretch},
         "tightened_limits": dict(zip(keys, plan.limits[:, -1].T.tolist(), strict=True)),
-    } | ({"tube_frame": metric.frame, "tube_gain": metric.gain} if plan.mpc.tightening == "tube" else {})
+    }
+    if plan.mpc.setpoints:
+        found["reference_moved"] = dict(zip(keys, plan.moves.tolist(), strict=True))
+    if texts := [atom.text for atom in plan.mpc.constraints]:
+        rows = zip(texts, metric.constraints, (0 - plan.ceilings[-1]).tolist(), strict=True)
+        found["tightened_constraints"] = [
+            {"constraint": text, "gains": list(gains), "margin": margin} for text, gains, margin in rows
+        ]
+    return found | ({"tube_frame": metric.frame, "tube_gain": metric.gain} if plan.mpc.tightening == "tube" else {})
 
 
 def needs_robust(mpc: Mpc, design: Design | None = None) -> Premise:
@@ -147,13 +161,14 @@ def slacks(plan: Tube) -> dict[str, list[arb]]:
 
 @dataclass(frozen=True)
 class Terminal:
-    """The terminal law's step, over variables named after the states that hold their deviations."""
+    """The terminal law's step, over variables named after the states that hold their deviations, and setpoints."""
 
     plan: Tube
 
     def box(self, level: float) -> list[Range]:
         extents = [above(arb(level).sqrt() * extent) for extent in ellipsoids.extents(self.plan.design.cost)]
-        return [Range(state.name, -x, x) for state, x in zip(self.plan.mpc.plant.states, extents, strict=True)]
+        sides = [Range(state.name, -x, x) for state, x in zip(self.plan.mpc.plant.states, extents, strict=True)]
+        return [*sides, *self.plan.mpc.setpoints]
 
     def stage(self, left: list[Node], right: list[Node]) -> Node:
         """The stage cost under the law, as a bilinear form, with its share of a rate penalty. mpc.md, rates."""
@@ -167,22 +182,29 @@ class Terminal:
             rate = bilinear(c, mpc.rate_penalty, d)
         return bilinear(left, mpc.Q, right) + bilinear(a, mpc.R, b) + rate
 
+    def steered(self) -> tuple[list[Node], list[Node]]:
+        """The deviation, and the states and inputs there."""
+        plan, now = self.plan, [variable(name) for name in names(self.plan.mpc.plant.states)]
+        return now, [r + d for r, d in zip(plan.reference, [*now, *fn.times(plan.design.law, now)], strict=True)]
+
     def nodes(self) -> tuple[list[Node], list[Node]]:
         """The deviation, now and a step later."""
-        plan, now = self.plan, [variable(name) for name in names(self.plan.mpc.plant.states)]
-        point = [r + d for r, d in zip(plan.reference, [*now, *fn.times(plan.design.law, now)], strict=True)]
-        return now, plan.deviation(plan.step(point))
+        now, both = self.steered()
+        return now, self.plan.deviation(self.plan.step(both))
 
-    def excess(self, name: str) -> tuple[Node, Node]:
-        """The terminal cost, and what the premise needs to be at most zero."""
+    def excess(self, name: str) -> list[Node]:
+        """The terminal cost, and then what the premise needs to be at most zero."""
         design, (now, later) = self.plan.design, self.nodes()
         before, after = ellipsoids.value(design.cost, now), ellipsoids.value(design.cost, later)
-        return before, after - before + self.stage(now, now) if name == "terminal_decrease" else after - design.level
+        if name == "terminal_constraints":
+            values = zip(self.plan.constraints(self.steered()[1]), self.plan.ceilings[-1].tolist(), strict=True)
+            return [before, *(value - ceiling for value, ceiling in values)]
+        return [before, after - before + self.stage(now, now) if name == "terminal_decrease" else after - design.level]
 
     def far(self, name: str, inner: float) -> Condition:
-        value, excess = self.excess(name)
+        value, first, *others = self.excess(name)
         outside = conditions.below(value, inner), conditions.below(self.plan.design.outer, value)
-        return Some((*outside, at_most(excess, 0)))
+        return Some((*outside, Every(tuple(at_most(x, 0) for x in (first, *others))) if others else at_most(first, 0)))
 
     def near(self, inner: float) -> Condition:
         """mpc.md, Lemma 2: P - the stage cost - A' P A is positive semidefinite."""
@@ -199,14 +221,15 @@ class Terminal:
 
 def judged(terminal: Terminal, name: str, evidence: Shown | Broken) -> bool:
     """Whether the premise holds. Raises Rejected unless the evidence shows that it does, or that it does not."""
-    design = terminal.plan.design
+    design, mpc = terminal.plan.design, terminal.plan.mpc
     if isinstance(evidence, Broken):
-        point = {r.name: (x, x) for r, x in zip(terminal.plan.mpc.plant.states, evidence.deviation, strict=True)}
-        low, high = kernel.enclose(terminal.excess(name), point)
-        require(high[0] <= design.outer and low[1] > 0, f"{name} is not shown to fail at its point")
+        point(mpc.setpoints, evidence.deviation[len(mpc.Q) :])
+        place = {r.name: (x, x) for r, x in zip(mpc.arguments, evidence.deviation, strict=True)}
+        low, high = kernel.enclose(terminal.excess(name), place)
+        require(high[0] <= design.outer and (low[1:] > 0).any(), f"{name} is not shown to fail at its point")
         return False
     # The fall of the cost up to `inner` also keeps the next state at or below that level.
-    require(0 <= evidence.inner <= design.level, "its inner level is out of range")
+    require(0 <= evidence.inner <= design.level * (name != "terminal_constraints"), "its inner level is out of range")
     near = slack(terminal.near(evidence.inner), terminal.box(evidence.inner), evidence.near) if evidence.inner else 0
     far = slack(terminal.far(name, evidence.inner), terminal.box(design.outer), evidence.far)
     require(near >= 0 and far >= 0, f"{name} is not shown on one of its cells")
@@ -221,13 +244,13 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Tightening) -> tuple[Th
     for name, numbers in slacks(plan).items():
         if (holds := all(x >= 0 for x in numbers)) or any(x < 0 for x in numbers):
             known[name], margins[name] = holds, min(map(below, numbers))
-    steep = plan.attained[0] > design.metric.contraction or plan.attained[1] > design.metric.input_gain
+    steep = any(seen > gain for seen, gain in zip(plan.attained, design.metric.gains, strict=True))
     for name, evidence in certificate.evidence.items():
         if isinstance(evidence, Steep):
             require(name == "plant_gain" and broken(mpc, design.metric, evidence), "its pair breaks no gain")
             steep = True
             continue
-        require(name in ("terminal_decrease", "terminal_return"), "it has evidence for a premise that takes none")
+        require(name in ON_CELLS and name in premises_of(mpc), "it has evidence for a premise that takes none")
         known[name] = judged(Terminal(plan), name, evidence)
     failures = [Theorem(Failure(about, "plant_gain", "a step grows an error by more than the design allows"))] * steep
     shown = described(plan)
@@ -237,6 +260,6 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Tightening) -> tuple[Th
         else Theorem(Failure(about, name, f"it is false that {PREMISES[name]}"))
         for name, holds in known.items()
     ]
-    premises = [Premise(name, "tightening", Fact(about, design, name)) for name in PREMISES]
+    premises = [Premise(name, "tightening", Fact(about, design, name)) for name in premises_of(mpc)]
     robust = Theorem(Robust(about, design), (needs_gain(mpc, design.metric), *premises))
     return (*facts, *failures, robust)

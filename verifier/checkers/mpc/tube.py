@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
-from typing import Annotated
+from itertools import accumulate, chain, pairwise
 
 import msgspec
 import numpy as np
@@ -23,7 +22,9 @@ from verifier.bounds.taylor_models import kernel
 from verifier.checkers.claims import Matrix, Rejected, require
 from verifier.checkers.local import equilibrium
 from verifier.checkers.local.equilibrium import Equilibrium
+from verifier.checkers.mpc import setpoints
 from verifier.checkers.mpc.algebra import basis, bilinear, minus, shaped, solved, squared_box_gain
+from verifier.checkers.mpc.setpoints import RestCurve
 from verifier.problem import functions as fn
 from verifier.problem.conditions import Condition, Every, at_most, within
 from verifier.problem.derivatives import along, jacobian
@@ -51,23 +52,33 @@ number would be a valid bound, but would define another MPC.
 FIXED_POINTS = 4096
 
 
-class Metric(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"input_gain": "push"}):
+class Metric(
+    msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, rename={"input_gain": "push"}
+):
     """An error e has the size |`frame` e|, and the ancillary feedback adds `gain` e to the next plan's input.
 
     Then a step multiplies its size by at most `contraction`, and an error of size 1 in the input adds at most
-    `input_gain`. That size is the one of the MPC's bound on the error.
+    `input_gain`. That size is the one of the MPC's bound on the error. `constraints` has the same two gains
+    for the value of each constraint.
     """
 
     frame: Matrix
     gain: Matrix
     contraction: float
     input_gain: float
+    constraints: tuple[tuple[float, float], ...] = ()
+
+    @property
+    def gains(self) -> tuple[float, ...]:
+        """In the order of `slopes`."""
+        return self.contraction, self.input_gain, *chain(*self.constraints)
 
 
-class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Design(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """The terminal `cost` and `law`, and the plant's `rest` point under that law. Plans end at or below `level`, and
     the law is needed up to `outer`. |frame e| is at most `stretch` times e's size as noise, and the cost at most
     (`spread` |frame e|)^2. `steepest` has points of the limits where the plant nearly attains the metric's gains.
+    With setpoints, `rest` is that of their middle, and `curve` has all the rest points.
     """
 
     rest: Equilibrium
@@ -78,7 +89,8 @@ class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     metric: Metric
     stretch: float
     spread: float
-    steepest: Annotated[Matrix, msgspec.Meta(max_length=2)] = ()
+    steepest: Matrix = ()
+    curve: RestCurve | None = None
 
 
 def planned(guarantee: Guarantee) -> Mpc:
@@ -117,13 +129,16 @@ class Slope:
 
 
 def slopes(mpc: Mpc, metric: Metric) -> list[Slope]:
-    """mpc.md, Lemma 1: F (A + B K) F^-1, transposed, and F B."""
+    """mpc.md, Lemma 1: F (A + B K) F^-1, transposed, and F B. Then the same for each constraint in place of F f."""
     plant, width = mpc.plant, len(mpc.plant.states)
     shaped(metric.frame, width, width), shaped(metric.gain, len(plant.inputs), width)
     moved, errors = fn.times(metric.frame, plant.dynamics()), [solved(metric.frame, axis) for axis in basis(width)]
     directions = [dict(zip(names(quantities(mpc)), [*e, *fn.times(metric.gain, e)], strict=True)) for e in errors]
-    grown = [along(moved, direction) for direction in directions]
-    return [Slope(grown), Slope(jacobian(moved, names(plant.inputs)), mpc.error)]
+    found: list[Slope] = []
+    for values in moved, *([atom.excess] for atom in mpc.constraints):
+        grown = [along(values, direction) for direction in directions]
+        found += Slope(grown), Slope(jacobian(values, names(plant.inputs)), mpc.error)
+    return found
 
 
 def least_norm(low: Array, high: Array) -> float:
@@ -136,8 +151,8 @@ def least_norm(low: Array, high: Array) -> float:
     return max(below(sum((x.abs_lower() ** 2 for x in image.entries()), arb(0)).sqrt() / intervals.norm(vector)), 0.0)
 
 
-def attained(mpc: Mpc, metric: Metric, steepest: Matrix) -> tuple[float, float]:
-    """At most the plant's true gains in the state and the input: from these points, the reference, and fixed ones."""
+def attained(mpc: Mpc, metric: Metric, steepest: Matrix) -> tuple[float, ...]:
+    """At most the true gains, in the order of `slopes`: from these points, the reference, and fixed ones."""
     box = quantities(mpc)
     (low, high), given = ends(box), [[*point(box, row).values()] for row in (mpc.reference, *steepest)]
     shares = np.random.RandomState(0).uniform(-0.5, 1.5, (FIXED_POINTS, len(box)))  # NumPy never changes this stream
@@ -146,7 +161,7 @@ def attained(mpc: Mpc, metric: Metric, steepest: Matrix) -> tuple[float, float]:
     for rows in map(Slope.normed, slopes(mpc, metric)):
         bounds = kernel.enclose([entry for row in rows for entry in row], values, symbols=0)
         found.append(least_norm(*(end.reshape(len(points), len(rows), -1) for end in bounds)))
-    return found[0], found[1]
+    return tuple(found)
 
 
 def growth(mpc: Mpc, contraction: float, input_gain: float, stretch: float) -> list[arb]:
@@ -155,10 +170,19 @@ def growth(mpc: Mpc, contraction: float, input_gain: float, stretch: float) -> l
     return [*accumulate([contraction] * (mpc.horizon - 1), lambda size, factor: size * factor, initial=first)]
 
 
-def near_attained(mpc: Mpc, metric: Metric, stretch: float, least: tuple[float, float]) -> bool:
+def backoffs(mpc: Mpc, gains: Sequence[float], stretch: float) -> list[list[arb]]:
+    """mpc.md, constraints: by constraint and step of a plan, how much it is tightened."""
+    sums = [*accumulate(growth(mpc, gains[0], gains[1], stretch)[:-1], initial=arb(0))]
+    return [
+        [arb(d) * mpc.error.radius + c * size for size in sums] for c, d in zip(gains[2::2], gains[3::2], strict=True)
+    ]
+
+
+def near_attained(mpc: Mpc, metric: Metric, stretch: float, least: Sequence[float]) -> bool:
     """Whether at each step the metric's gains tighten by at most MOST_TIGHTENING times what the `least` gains do."""
     ours, theirs = (
-        accumulate(growth(mpc, *gains, stretch)) for gains in ((metric.contraction, metric.input_gain), least)
+        chain(accumulate(growth(mpc, gains[0], gains[1], stretch)), *backoffs(mpc, gains, stretch))
+        for gains in (metric.gains, least)
     )
     return all(a <= b * MOST_TIGHTENING for a, b in zip(ours, theirs, strict=True))
 
@@ -189,17 +213,37 @@ class Tube:
 
     @cached_property
     def reference(self) -> list[Node]:
+        """With setpoints, these are functions of them."""
+        if curve := self.design.curve:
+            return setpoints.steered(self.mpc, self.design.law, setpoints.enclosed(self.mpc, self.design.cost, curve))
         loop, rest = anchored(self.mpc, self.design.law)[0], self.design.rest
         states = {n: between(a, b, f"#{n}") for n, a, b in zip(names(loop.states), rest.low, rest.high, strict=True)}
         return [*states.values(), *substitute(list(loop.controller.values()), states)]
 
+    def _range(self, nodes: Sequence[Node]) -> Array:
+        """Two rows that bound the nodes at all setpoints."""
+        low, high = map(np.atleast_2d, kernel.enclose(nodes, setpoints.grid(self.mpc) if self.mpc.setpoints else {}))
+        return np.array([low.min(axis=0), high.max(axis=0)])
+
     @cached_property
     def resting(self) -> Array:
         """Two rows, with the reference between them."""
-        return np.array(kernel.enclose(self.reference, {}))
+        return self._range(self.reference)
+
+    @cached_property
+    def moves(self) -> Array:
+        """How far the reference is from the file's, at most."""
+        if self.mpc.setpoints:
+            return np.asarray(np.abs(self._range(minus(self.reference, self.mpc.references))).max(axis=0))
+        return np.asarray(np.abs(self.resting - self.mpc.reference).max(axis=0))
 
     def step(self, point: Sequence[Node]) -> list[Node]:
         return substitute(self.mpc.plant.dynamics(), dict(zip(names(quantities(self.mpc)), point, strict=True)))
+
+    def constraints(self, point: Sequence[Node]) -> list[Node]:
+        """At a step of a plan, each has to be at most its entry of `ceilings`."""
+        excesses = [atom.excess for atom in self.mpc.constraints]
+        return substitute(excesses, dict(zip(names(quantities(self.mpc)), point, strict=True)))
 
     def deviation(self, state: Sequence[Node]) -> list[Node]:
         return minus(state, self.reference[: self.width])
@@ -213,7 +257,7 @@ class Tube:
         return [minus(now, before) for before, now in pairwise([last, *inputs])]
 
     @cached_property
-    def attained(self) -> tuple[float, float]:
+    def attained(self) -> tuple[float, ...]:
         return attained(self.mpc, self.design.metric, self.design.steepest)
 
     @cached_property
@@ -240,9 +284,17 @@ class Tube:
             cuts = [size * each for each in reach]
         return np.array(stages).transpose(1, 0, 2)
 
+    @cached_property
+    def ceilings(self) -> Array:
+        """mpc.md, constraints: by step of a plan and constraint. They fall from step to step."""
+        cuts = backoffs(self.mpc, self.design.metric.gains, self.design.stretch)
+        steps = [[cut[0], *(b - a for a, b in pairwise(cut))] for cut in cuts]
+        lowered = [[*accumulate(each, lambda end, step: below(end - step), initial=0.0)][1:] for each in steps]
+        return np.reshape(lowered, (len(cuts), self.mpc.horizon)).T
+
 
 def rolled(plan: Tube, state: Sequence[Node], inputs: Sequence[Sequence[Node]]) -> tuple[Node, Condition]:
-    """A plan's cost, and that it keeps the limits of its states and its terminal level. mpc.md, the problem."""
+    """A plan's cost, and that it keeps its states' limits, its constraints and its level. mpc.md, the problem."""
     mpc, width, costs, kept = plan.mpc, plan.width, list[Node](), list[Condition]()
     if mpc.rate_penalty:  # mpc.md, rates
         closing = minus(inputs[-1], plan.reference[width:])
@@ -250,6 +302,7 @@ def rolled(plan: Tube, state: Sequence[Node], inputs: Sequence[Sequence[Node]]) 
         costs.append(mpc.closing * bilinear(closing, mpc.rate_penalty, closing))
     for n, now in enumerate(inputs):
         kept += [within(x, *limits) for x, limits in zip(state, plan.limits[:, n, :width].T.tolist(), strict=True)]
+        kept += map(at_most, plan.constraints([*state, *now]), plan.ceilings[n].tolist())
         offset = minus([*state, *now], plan.reference)
         costs.append(bilinear(offset, stage_weights(mpc), offset))
         state = plan.step([*state, *now])
@@ -277,7 +330,9 @@ def tube(mpc: Mpc, design: Design) -> Tube:
     require(mpc.terminal_level in (None, design.level), "its terminal level is not the problem's")
     plain = (frame == np.eye(width)).all() and not gain.any()
     require(mpc.tightening == "tube" or plain, 'it has a metric, but the tightening is "lipschitz"')
-    numbers = (metric.contraction, metric.input_gain, design.stretch, design.spread)
+    require(len(metric.constraints) == len(mpc.constraints), "its gains do not fit the constraints")
+    require(len(design.steepest) <= len(metric.gains), "it has more points than gains")
+    numbers = (*metric.gains, design.stretch, design.spread)
     require(0 < design.level <= design.outer and all(x >= 0 for x in numbers), "one of its numbers is out of range")
     gram = intervals.balls(frame).transpose() * intervals.balls(frame)
     enough, least = _stretches(mpc, design, frame, gram)
@@ -285,9 +340,11 @@ def tube(mpc: Mpc, design: Design) -> Tube:
     require(intervals.definite(gram * arb(design.spread) ** 2 - intervals.balls(cost)), "its spread is too low")
     require(design.stretch <= arb(least) * MOST_STRETCH, "its stretch is too high")
     equilibrium.check(*anchored(mpc, design.law), design.rest)
+    require(bool(design.curve) == bool(mpc.setpoints), "its rest points do not fit the setpoints")
+    if design.curve:
+        setpoints.confirm(mpc, design.cost, design.law, design.curve)
     plan, (low, high) = Tube(mpc, design), ends(quantities(mpc))
-    moves = np.abs(plan.resting - mpc.reference)
-    require((moves <= MOST_MOVE * (high - low)).all(), "its rest point is too far from the problem's reference")
+    require((plan.moves <= MOST_MOVE * (high - low)).all(), "its rest point is too far from the problem's reference")
     pinned = near_attained(mpc, metric, design.stretch, plan.attained)
     require(pinned, "its gains are too far above the plant's, so its tightened limits are those of another MPC")
     return plan

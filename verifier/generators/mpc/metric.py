@@ -6,7 +6,7 @@ predictive control", ACC 2018, with a constant quadratic metric and a linear fee
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_HALF_EVEN, Context
@@ -61,7 +61,8 @@ class Plant:
         self.mpc, self.width, self.box = mpc, len(plant.states), plant.states + plant.inputs
         self.low, self.high = ends(self.box)
         self._step = Evaluator(plant.dynamics())
-        self._slopes = Evaluator([entry for row in jacobian(plant.dynamics(), names(self.box)) for entry in row])
+        self._excesses = Evaluator(excesses := [atom.excess for atom in mpc.constraints])
+        self._slopes = Evaluator([x for row in jacobian([*plant.dynamics(), *excesses], names(self.box)) for x in row])
 
     def at(self, evaluator: Evaluator, points: Array) -> Array:
         team().poll()
@@ -70,9 +71,17 @@ class Plant:
     def step(self, points: Array) -> Array:
         return self.at(self._step, points)
 
+    def excesses(self, points: Array) -> Array:
+        """Of the constraints, by point."""
+        return self.at(self._excesses, points) if self.mpc.constraints else points[:, :0]
+
     def slopes(self, points: Array) -> Array:
         """[A B] by point, row and column; zero where that is undefined."""
-        found = self.at(self._slopes, points).reshape(len(points), self.width, -1)
+        return self.all_slopes(points)[:, : self.width]
+
+    def all_slopes(self, points: Array) -> Array:
+        """As `slopes`, with a further row for each constraint."""
+        found = self.at(self._slopes, points).reshape(len(points), -1, len(self.box))
         return np.where(np.abs(found) < 1e100, found, 0.0)
 
     def samples(self, count: int) -> Array:
@@ -87,23 +96,32 @@ def gain_on(bound: Bound, matrices: Array) -> Array:
     return np.asarray(np.sqrt(np.abs(scaled.swapaxes(-2, -1) @ scaled).sum(axis=(-2, -1))))
 
 
-def gains(mpc: Mpc, slopes: Array, frame: Array, gain: Array) -> tuple[Array, Array]:
-    """At each point, the plant's gain from the state under the feedback, and from the input."""
-    width = len(frame)
-    closed = frame @ (slopes[:, :, :width] + slopes[:, :, width:] @ gain) @ np.linalg.inv(frame)
-    return np.linalg.norm(closed, 2, axis=(1, 2)), gain_on(mpc.error, frame @ slopes[:, :, width:])
+def gains(mpc: Mpc, slopes: Array, frame: Array, gain: Array) -> list[Array]:
+    """Each of `Metric.gains` at each point, from `all_slopes`."""
+    width, back, found = len(frame), np.linalg.inv(frame), list[Array]()
+    for rows in frame @ slopes[:, :width], *(slopes[:, [row]] for row in range(width, slopes.shape[1])):
+        closed = (rows[:, :, :width] + rows[:, :, width:] @ gain) @ back
+        found += np.linalg.norm(closed, 2, axis=(1, 2)), gain_on(mpc.error, rows[:, :, width:])
+    return found
+
+
+def metric_of(frame: Array, gain: Array, numbers: Sequence[float]) -> Metric:
+    """With these `gains`."""
+    return Metric(
+        matrix(frame), matrix(gain), numbers[0], numbers[1], tuple(zip(numbers[2::2], numbers[3::2], strict=True))
+    )
 
 
 def fit_metric(
     plant: Plant,
     starts: list[tuple[Array, Array]],
-    objective: Callable[[Array, Array, float, float], float],
+    objective: Callable[[Array, Array, Sequence[float]], float],
     budget: Budget,
 ) -> tuple[Array, Array]:
-    """The frame and the gain with the least `objective` of them and their two gains, by L-BFGS from some starts."""
+    """The frame and the gain with the least `objective` of them and their gains, by L-BFGS from some starts."""
     from scipy.optimize import minimize
 
-    upper, everywhere = np.triu_indices(plant.width), plant.slopes(plant.samples(512))
+    upper, everywhere = np.triu_indices(plant.width), plant.all_slopes(plant.samples(512))
     spans = plant.high - plant.low
     units = spans[plant.width :, None] / spans[: plant.width]
 
@@ -121,7 +139,7 @@ def fit_metric(
             soft = (
                 g.max() * np.linalg.norm(g / (g.max() + 1e-300), power) for g in gains(plant.mpc, slopes, frame, gain)
             )
-            return float(np.nan_to_num(np.log(objective(frame, gain, *soft)), nan=1e3, posinf=1e3, neginf=-1e3))
+            return float(np.nan_to_num(np.log(objective(frame, gain, [*soft])), nan=1e3, posinf=1e3, neginf=-1e3))
 
         numbers, chosen = np.zeros(len(upper[0]) + units.size), np.arange(0)
         for power in POWERS:
@@ -155,23 +173,28 @@ class Measured:
 def find_plant_gain(plant: Plant, frame: Array, gain: Array, budget: Budget) -> Measured:
     def largest(which: int, points: Array) -> tuple[float, Array]:
         def score(points: Array) -> Array:
-            return gains(plant.mpc, plant.slopes(points), frame, gain)[which]
+            return gains(plant.mpc, plant.all_slopes(points), frame, gain)[which]
 
         points, scores = climb(score, plant.low, plant.high, points, 20)
         return float(scores[0]), points[0]
 
     mpc, samples, stretch = plant.mpc, plant.samples(2048), over(float(gain_on(plant.mpc.noise, frame)))
-    seen, points = map(list, zip(*(largest(which, samples) for which in (0, 1)), strict=True))
-    shape, partitions = (matrix(frame), matrix(gain)), []
-    least = attained(mpc, Metric(*shape, 0.0, 0.0), matrix(np.array(points)))
+    count, partitions = 2 + 2 * len(mpc.constraints), []
+    seen, points = map(list, zip(*(largest(which, samples) for which in range(count)), strict=True))
+    least = attained(mpc, metric_of(frame, gain, seen), matrix(np.array(points)))
     seen = [*map(max, seen, least)]
-    bounds = [over(x) for x in seen]
-    for which in (0, 1):
+
+    def rounded(numbers: Sequence[float]) -> list[float]:
+        """A constraint that does not vary with the inputs is not tightened for their error at all."""
+        return [over(x) if x or which < 2 else 0.0 for which, x in enumerate(numbers)]
+
+    bounds = rounded(seen)
+    for which in range(count):
         found: Partition | Stuck | None = None
         for factor, most in ATTEMPTS:
-            bounds[which] = tidy(seen[which] * factor + 1e-30, 5, ROUND_CEILING)
-            metric = Metric(*shape, *bounds)
-            if found and not near_attained(mpc, metric, stretch, (seen[0] / ROUNDING, seen[1] / ROUNDING)):
+            bounds[which] = tidy(seen[which] * factor + 1e-30 * (which < 2), 5, ROUND_CEILING)
+            metric = metric_of(frame, gain, bounds)
+            if found and not near_attained(mpc, metric, stretch, [x / ROUNDING for x in seen]):
                 break
             found = prove(plant_gain.conditions(mpc, metric)[which], plant.box, budget, most)
             if not isinstance(found, Stuck) or found.cause is Cause.TIME:
@@ -182,18 +205,21 @@ def find_plant_gain(plant: Plant, frame: Array, gain: Array, budget: Budget) -> 
             partitions.append(found)
             continue
         assert found is not None
-        metric, steepest = Metric(*shape, over(seen[0]), over(seen[1])), matrix(np.array(points))
+        metric, steepest = metric_of(frame, gain, rounded(seen)), matrix(np.array(points))
         if not near_attained(mpc, metric, stretch, least := attained(mpc, metric, steepest)):  # as at a tie
-            metric = Metric(*shape, *map(over, least))
+            metric = metric_of(frame, gain, rounded(least))
         suspects = np.vstack([found.point, samples])
-        if len(lost := suspects[np.isnan(plant.step(suspects)).any(axis=1)]):
-            reason = f"the plant is undefined at {place(plant.box, lost[0])}"
+        if len(lost := suspects[np.isnan(np.hstack([plant.step(suspects), plant.excesses(suspects)])).any(axis=1)]):
+            reason = (
+                f"the plant{' or a constraint' * bool(mpc.constraints)} is undefined at {place(plant.box, lost[0])}"
+            )
             failure = Shortfall("plant_gain", reason, "exclude that point by the limits", cause=Cause.UNDEFINED)
             return Measured(metric, steepest, failure, undefined=True)
-        what = f"the bound {figure(seen[which], 'up')} on the plant's slope, with up to {EXCESS} more tightening,"
+        whose = "the plant's slope" if which < 2 else f"the slope of {mpc.constraints[which // 2 - 1].text}"
+        what = f"the bound {figure(seen[which], 'up')} on {whose}, with up to {EXCESS} more tightening,"
         failure = shortfall("plant_gain", what, plant.box, found, "narrow the limits")
         return Measured(metric, steepest, failure, _steep(plant, metric, found.point))
-    return Measured(metric, matrix(np.array(points)), PlantGain(metric, (partitions[0], partitions[1])))
+    return Measured(metric, matrix(np.array(points)), PlantGain(metric, tuple(partitions)))
 
 
 def _steep(plant: Plant, metric: Metric, point: Array) -> Steep | None:

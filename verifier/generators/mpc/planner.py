@@ -19,6 +19,8 @@ from numpy.typing import NDArray
 from verifier.bounds.threads import portion, spread, team
 from verifier.checkers.mpc.tube import Design, Tube, stage_weights, tube
 from verifier.generators.mpc.copies import Copies
+from verifier.generators.mpc.metric import Plant
+from verifier.generators.mpc.setpoints import setpoint_grid
 from verifier.generators.mpc.terminal import find_design
 from verifier.generators.search.answer import Shortfall
 from verifier.problem.errors import BadInput
@@ -146,10 +148,14 @@ def require_plannable(mpc: Mpc) -> None:
         )
 
 
-def _guesses(plan: Tube, step: Any) -> tuple[Any, Any]:
+def _guesses(plan: Tube, step: Any, resting: Any) -> tuple[Any, Any]:
     """Functions for a plan's inputs: the terminal law's from a state; Theorem 1's from (state, plan, next state)."""
-    width, horizon, rest, design = plan.width, plan.mpc.horizon, plan.resting.mean(axis=0), plan.design
-    x, y, u = ca.MX.sym("x", width), ca.MX.sym("y", width), ca.MX.sym("u", len(design.law) * horizon)
+    width, horizon, design = plan.width, plan.mpc.horizon, plan.design
+    x, y, u = (
+        ca.MX.sym("x", resting.size1_in(0)),
+        ca.MX.sym("y", resting.size1_in(0)),
+        ca.MX.sym("u", len(design.law) * horizon),
+    )
 
     def steered(state: Any, targets: Sequence[tuple[Any, Any, Any]]) -> Any:
         inputs = []
@@ -159,12 +165,12 @@ def _guesses(plan: Tube, step: Any) -> tuple[Any, Any]:
             state = step(ca.vertcat(state, inputs[-1]))
         return ca.densify(ca.vertcat(*inputs))
 
-    terminal, state, old = (rest[:width], rest[width:], design.law), x, []
+    terminal, state, old = (resting(y)[:width], resting(y)[width:], design.law), x[:width], []
     for now in ca.vertsplit(u, len(design.law)):
         old.append((state, now, design.metric.gain))
         state = step(ca.vertcat(state, now))
-    first = ca.Function("first", [x], [steered(x, [terminal] * horizon)])
-    return first, ca.Function("shifted", [x, u, y], [steered(y, [*old[1:], terminal])])
+    first = ca.Function("first", [y], [steered(y[:width], [terminal] * horizon)])
+    return first, ca.Function("shifted", [x, u, y], [steered(y[:width], [*old[1:], terminal])])
 
 
 def _gauss_newton(slopes: Any, weights: Sequence[Array], unit: float, sizes: Array) -> Any:
@@ -179,7 +185,8 @@ def _gauss_newton(slopes: Any, weights: Sequence[Array], unit: float, sizes: Arr
 
 
 class Planner:
-    """The unknowns are a plan's inputs. The constraints are its states from step 1 to N - 1, then the terminal cost.
+    """The unknowns are a plan's inputs. The constraints are its states from step 1 to N - 1, then the MPC's own
+    at each step, then the terminal cost. A row of `states` has the MPC's `arguments`: any setpoints come last.
 
     `solves` counts the problems solved so far.
     """
@@ -188,14 +195,18 @@ class Planner:
         mpc, design, width = plan.mpc, plan.design, plan.width
         require_plannable(mpc)
         self.plan, self.solves, self.count = plan, 0, len(mpc.R)
-        rest, z = plan.resting.mean(axis=0), ca.SX.sym("z", width + self.count)
+        z, given = ca.SX.sym("z", width + self.count), ca.SX.sym("given", len(mpc.arguments))
+        resting = ca.Function(
+            "rest", [given], [symbolic(plan.reference, {r.name: given[i] for i, r in enumerate(mpc.arguments)})]
+        )
         values = {name: z[i] for i, name in enumerate(names(mpc.plant.states + mpc.plant.inputs))}
         moved = symbolic(mpc.plant.dynamics(), values)
         step, linearised = (ca.Function("step", [z], [out], {"cse": True}) for out in (moved, ca.jacobian(moved, z)))
+        excesses = ca.Function("excesses", [z], [ca.SX(symbolic([atom.excess for atom in mpc.constraints], values))])
         work = step.n_instructions() * mpc.horizon * (width + self.count * mpc.horizon)
         kind: Any = ca.SX if work <= MOST_EXPANDED else ca.MX
-        x, u = kind.sym("x", width), kind.sym("u", self.count * mpc.horizon)
-        inputs, states = ca.vertsplit(u, self.count), [x]
+        x, u = kind.sym("x", len(mpc.arguments)), kind.sym("u", self.count * mpc.horizon)
+        inputs, states, rest = ca.vertsplit(u, self.count), [x[:width]], resting(x)
         for now in inputs:
             states.append(step(ca.vertcat(states[-1], now)))
         terms = [(stage_weights(mpc), ca.vertcat(*point) - rest) for point in zip(states, inputs, strict=False)]
@@ -205,25 +216,29 @@ class Planner:
             terms += [(np.array(mpc.rate_penalty), change) for change in changes]
         terms.append((np.array(design.cost), states[-1] - rest[:width]))
         costs = [ca.bilin(ca.DM(weights), term, term) for weights, term in terms]
-        cost, limited = sum(costs), ca.vertcat(*states[1:-1], costs[-1])
-        self.low, self.high = (
-            np.append(end[1:, :width], last) for end, last in zip(plan.limits, (-np.inf, design.level), strict=True)
-        )
+        coupled = [excesses(ca.vertcat(*point)) for point in zip(states, inputs, strict=False)]
+        cost, limited = sum(costs), ca.vertcat(*states[1:-1], *coupled, costs[-1])
+        own = np.append(plan.ceilings, design.level)
+        self.low = np.append(plan.limits[0, 1:, :width], np.full(len(own), -np.inf))
+        self.high = np.append(plan.limits[1, 1:, :width], own)
         self.least, self.most = (end[:, width:].ravel() for end in plan.limits)
-        self.sizes = np.append(np.tile((plan.limits[1] - plan.limits[0])[0, :width], mpc.horizon - 1), design.level)
+        plant = Plant(mpc)
+        ranges = np.ptp(np.nan_to_num(plant.excesses(plant.samples(256))), axis=0)
+        widths = np.tile(np.ptp(plan.limits[:, 0, :width], axis=0), mpc.horizon - 1)
+        self.sizes = np.hstack([widths, np.tile(np.where(ranges > 0, ranges, 1.0), mpc.horizon), design.level])
 
         multipliers = kind.sym("multipliers", len(self.low))
         slope = ca.gradient(cost + ca.dot(multipliers, limited), u)
         team().poll()
         curvature = ca.jacobian(ca.vertcat(slope, limited), ca.vertcat(u, x))
         self._curvature = ca.Function("curvature", [x, u, multipliers], [ca.vec(ca.densify(curvature.T))])
-        self._first, self._shifted = _guesses(plan, step)
+        self._first, self._shifted = _guesses(plan, step, resting)
         self._limited = ca.Function("limited", [x, u], [ca.densify(limited)])
         self._cost = ca.Function("cost", [x, u], [ca.densify(cost)])
         self._slope = ca.Function("slope", [x, u, multipliers], [ca.densify(slope)])
 
         self._spans = self.most - self.least
-        nominal = np.array(linearised(rest))[:, width:]
+        nominal = np.array(linearised(mpc.reference))[:, width:]
         bend = np.diag(np.add(mpc.R, mpc.rate_penalty or 0.0) + nominal.T @ np.array(design.cost) @ nominal)
         self._unit = float(np.nan_to_num(bend @ self._spans[: self.count] ** 2)) or design.level
         """Of cost: about that of one step's inputs, each moved across its limits."""
@@ -296,7 +311,7 @@ class Planner:
         )
         solved, cost, *rest = remembered(lambda: self._optimise(given), list[np.ndarray], self.plan.design, given)
         lowest, highest = self.plan.limits[:, 0, : self.plan.width]
-        within = ((lowest <= states) & (states <= highest)).all(axis=1)
+        within = ((lowest <= states[:, : len(lowest)]) & (states[:, : len(lowest)] <= highest)).all(axis=1)
         return Plans(states, solved & within, np.where(within, cost, np.inf), *rest)
 
     def after(self, before: Plans, states: Array) -> Plans:
@@ -319,7 +334,7 @@ class Planner:
             return np.concatenate([self.sensitivities(plans[at : at + chunk]) for at in starts])
         [slopes] = each(self._curvature, plans.states, plans.inputs, plans.multipliers)
         units = np.append(self._spans, self._unit / self.sizes)
-        slopes = slopes.reshape(-1, rows, size + self.plan.width) * units[:, None] / self._unit
+        slopes = slopes.reshape(-1, rows, size + plans.states.shape[1]) * units[:, None] / self._unit
         slopes[:, :, :size] *= self._spans
         system = np.zeros((len(slopes), rows, rows))
         system[:, :, :size], system[:, :size, size:] = slopes[:, :, :size], slopes[:, size:, :size].transpose(0, 2, 1)
@@ -337,8 +352,7 @@ class Planner:
 
     def excesses(self, labels: Array, states: Array) -> Array:
         """By how much each label's guess breaks each constraint, at its own row of states."""
-        width = self.plan.width
-        size = len(self.least)
+        width, size = states.shape[1], len(self.least)
         rows = labels[:, width : width + size * (1 + width)].reshape(len(labels), size, 1 + width).astype(float)
         inputs = rows[:, :, 0] + np.einsum("pij,pj->pi", rows[:, :, 1:], states - labels[:, :width])
         limited = each(self._limited, states, np.clip(inputs, self.least, self.most))[0]
@@ -351,10 +365,14 @@ def has_interior(plan: Tube) -> bool:
 
 
 def feasible(mpc: Mpc, design: Design, starts: Array, budget: Budget) -> NDArray[np.bool_]:
-    """For each row of states, whether the solver finds a plan of the tightened MPC. Raises OutOfTime."""
+    """For each row of states, whether the solver finds a plan at the setpoints' ends and middles. Raises OutOfTime."""
     with budget.enforced():
-        plan = tube(mpc, design)
-        return Planner(plan).solve(starts).solved if has_interior(plan) else np.zeros(len(starts), bool)
+        if not has_interior(plan := tube(mpc, design)):
+            return np.zeros(len(starts), bool)
+        planner, found = Planner(plan), np.ones(len(starts), bool)
+        for setpoints in setpoint_grid(mpc, 3):
+            found[found] = planner.solve(np.hstack([starts, np.tile(setpoints, (len(starts), 1))])[found]).feasible
+        return found
 
 
 def planner_for(mpc: Mpc, budget: Budget = UNLIMITED) -> Planner:

@@ -6,7 +6,7 @@ predictive control scheme with guaranteed stability", Automatica, 1998. Our cost
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR
 from functools import cached_property
@@ -16,12 +16,13 @@ import numpy as np
 from verifier.checkers.mpc.tube import MOST_MOVE, Design, Metric, anchored, stage_weights
 from verifier.generators.local.equilibrium import find_rest_point
 from verifier.generators.mpc.metric import Measured, Plant, find_plant_gain, fit_metric, gain_on, over, tidied, tidy
+from verifier.generators.mpc.setpoints import Rests, fit_rests, prove_rests
 from verifier.generators.search.answer import Cause, Shortfall
 from verifier.generators.search.arrays import matrix
 from verifier.generators.search.shortfalls import place
 from verifier.problem.digits import percent
-from verifier.problem.graph import Array
-from verifier.problem.model import Mpc
+from verifier.problem.graph import Array, constant
+from verifier.problem.model import Mpc, ends
 from verifier.runtime.budget import Budget
 from verifier.simulation.sampling import climb
 
@@ -47,6 +48,10 @@ def _largest(holds: Callable[[float], bool], low: float, high: float, steps: int
     return low
 
 
+def _into_ball(rows: Array) -> Array:
+    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1))
+
+
 def _decrease_weights(mpc: Mpc) -> Array:
     """The form in the states and inputs that the terminal cost has to fall by."""
     changes = np.eye(len(mpc.Q) + len(mpc.R))[len(mpc.Q) :]
@@ -58,10 +63,13 @@ def _decrease_weights(mpc: Mpc) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class TerminalSet:
-    """A terminal cost and law. A radius is the square root of a level of the cost."""
+    """A terminal cost and law. A radius is the square root of a level of the cost.
+
+    A place is a row with the deviations from the rest point, and then the setpoints.
+    """
 
     plant: Plant
-    rest: Array
+    rests: Rests
     cost: Array
     law: Array
 
@@ -71,41 +79,67 @@ class TerminalSet:
 
     @cached_property
     def _ball(self) -> Array:
-        rng = np.random.default_rng(0)
-        return rng.standard_normal((SAMPLES, len(self.cost))) * np.where(rng.random((SAMPLES, 1)) < 0.7, 10, 0.4)
+        """Shares of the unit ball, and then of the setpoints' ranges, from -1 to 1."""
+        rng, count = np.random.default_rng(0), len(self.plant.mpc.setpoints)
+        ball = rng.standard_normal((SAMPLES, len(self.cost))) * np.where(rng.random((SAMPLES, 1)) < 0.7, 10, 0.4)
+        return np.hstack([_into_ball(ball), np.clip(rng.uniform(-2, 2, (SAMPLES, count)), -1, 1)])
 
-    def deviations(self, shares: Array, radius: float) -> Array:
-        return radius * shares / np.maximum(np.linalg.norm(shares, axis=1, keepdims=True), 1) @ self._axes
+    def _places(self, shares: Array, radius: float) -> Array:
+        (ball, along), (low, high) = np.hsplit(shares, [len(self.cost)]), ends(self.plant.mpc.setpoints)
+        return np.hstack(
+            [radius * _into_ball(ball) @ self._axes, np.clip(low + (along + 1) / 2 * (high - low), low, high)]
+        )
 
-    def values(self, deviations: Array) -> tuple[Array, Array]:
+    def _steered(self, places: Array) -> tuple[Array, Array]:
+        """The rest points, and the deviations of the states and inputs."""
+        deviations, setpoints = np.hsplit(places, [len(self.cost)])
+        return self.rests(setpoints), np.hstack([deviations, deviations @ self.law.T])
+
+    def arguments(self, place: Array) -> Array:
+        """The states and setpoints there."""
+        return place + np.pad(self._steered(place[None])[0][0, : len(self.cost)], (0, len(place) - len(self.cost)))
+
+    def excesses(self, places: Array) -> Array:
+        return np.nan_to_num(self.plant.excesses(np.add(*self._steered(places))), nan=np.inf)
+
+    def values(self, places: Array) -> tuple[Array, Array]:
         """The cost after a step, and its fall as a share of the stage cost."""
-        mpc, inputs = self.plant.mpc, deviations @ self.law.T
-        both = np.hstack([deviations, inputs])
-        after = self.plant.step(self.rest + both) - self.rest[: len(self.cost)]
-        pairs = ((after, self.cost), (deviations, self.cost), (both, _decrease_weights(mpc)))
+        (rest, both), width = self._steered(places), len(self.cost)
+        after = self.plant.step(rest + both) - rest[:, :width]
+        pairs = ((after, self.cost), (both[:, :width], self.cost), (both, _decrease_weights(self.plant.mpc)))
         later, now, stage = (((rows @ np.array(weights)) * rows).sum(axis=1) for rows, weights in pairs)
         return np.nan_to_num(later, nan=np.inf), np.nan_to_num((now - later) / (stage + 1e-300), nan=-np.inf)
 
-    def worst(self, name: str, radius: float, rounds: int = 0) -> tuple[float, Array]:
-        """The largest cost after a step, or minus the least share of the fall, and the deviation that has it."""
+    def worst(self, name: str, radius: float, rounds: int = 0, backoffs: Array | float = 0.0) -> tuple[float, Array]:
+        """The largest cost after a step, minus the least share of the fall, or the largest excess of a constraint with
+        its backoff, as a share of what it has to spare at rest. Then the place that has it.
+        """
+        width, spare = len(self.cost), np.abs(self.distances[len(self.plant.box) :]) + 1e-300
 
         def score(shares: Array) -> Array:
-            later, fall = self.values(self.deviations(shares, radius))
-            central = np.linalg.norm(shares, axis=1) < 1e-2
+            if name == "terminal_constraints":
+                return np.asarray(((self.excesses(self._places(shares, radius)) + backoffs) / spare).max(axis=1))
+            later, fall = self.values(self._places(shares, radius))
+            central = np.linalg.norm(shares[:, :width], axis=1) < 1e-2
             return later if name == "terminal_return" else np.where(central, -np.inf, -fall)
 
-        shares, ones = self.deviations(self._ball, 1.0) @ np.linalg.inv(self._axes), np.ones(len(self.cost))
-        points, scores = climb(score, -ones, ones, shares, rounds)
-        return float(scores[0]), self.deviations(points[:1], radius)[0]
+        ones = np.ones(self._ball.shape[1])
+        points, scores = climb(score, -ones, ones, self._ball, rounds)
+        return float(scores[0]), self._places(points[:1], radius)[0]
 
     @cached_property
     def extents(self) -> Array:
-        """How far each state and input reaches at radius one."""
-        return np.linalg.norm(np.vstack([np.eye(len(self.cost)), self.law]) @ self._axes.T, axis=1)
+        """How far each state and input reaches at radius one, and to first order each constraint."""
+        reach = np.vstack([np.eye(len(self.cost)), self.law]) @ self._axes.T
+        normals = self.plant.all_slopes(self.rests.samples)[:, len(self.cost) :]
+        return np.append(np.linalg.norm(reach, axis=1), np.linalg.norm(normals @ reach, axis=2).max(axis=0))
 
     @cached_property
     def distances(self) -> Array:
-        return np.minimum(self.rest - self.plant.low, self.plant.high - self.rest)
+        """From the rest points to each limit and constraint."""
+        rests = self.rests.samples
+        within = np.minimum(rests - self.plant.low, self.plant.high - rests)
+        return np.asarray(np.hstack([within, -self.plant.excesses(rests)]).min(axis=0))
 
     @cached_property
     def widest(self) -> float:
@@ -124,27 +158,29 @@ class TerminalSet:
     def spread(self, frame: Array) -> float:
         return 1 / float(np.linalg.svd(frame @ self._axes.T, compute_uv=False)[-1])
 
-    def tightenings(
-        self, frame: Array, gain: Array, contraction: float, input_gain: float, error: float
-    ) -> tuple[Array, float]:
-        """How much each limit shrinks by the last step, and how far a disturbance can move a plan's last radius.
-
-        `error` takes the place of the radius of the MPC's bound.
+    def tightenings(self, frame: Array, gain: Array, gains: Sequence[float], error: float) -> tuple[Array, float]:
+        """How much each limit and constraint shrinks by the last step, and how far a disturbance can move a plan's
+        last radius. `error` takes the place of the radius of the MPC's bound.
         """
         mpc, width = self.plant.mpc, len(frame)
-        powers = contraction ** np.arange(mpc.horizon, dtype=float)
-        size = input_gain * error + gain_on(mpc.noise, frame) * mpc.noise.radius
+        powers = gains[0] ** np.arange(mpc.horizon, dtype=float)
+        size = gains[1] * error + gain_on(mpc.noise, frame) * mpc.noise.radius
         reach = np.linalg.norm(np.vstack([np.eye(width), gain]) @ np.linalg.inv(frame), axis=1)
-        shrinkage = size * powers[:-1].sum() * reach
-        shrinkage[width:] += error * np.array(mpc.error.sides if mpc.error.is_box else 1.0)
+        direct = np.hstack([np.zeros(width), mpc.error.sides if mpc.error.is_box else np.ones(len(gain)), gains[3::2]])
+        shrinkage = size * powers[:-1].sum() * np.append(reach, gains[2::2]) + error * direct
         return shrinkage, float(size * powers[-1] * self.spread(frame))
 
     def levels(self, metric: Metric, error: float) -> tuple[bool, float, float]:
         """Whether the premises seem to hold, the terminal level, and the outer level."""
-        shrinkage, need = self.tightenings(
-            np.array(metric.frame), np.array(metric.gain), metric.contraction, metric.input_gain, error
-        )
-        fitting = float(((self.distances - shrinkage) / (self.extents + 1e-300)).min()) / SLACK
+        shrinkage, need = self.tightenings(np.array(metric.frame), np.array(metric.gain), metric.gains, error)
+        radii, count = (self.distances - shrinkage) / (self.extents + 1e-300), len(self.plant.box)
+        fitting = float(radii[:count].min() if radii.min() > 0 else radii.min()) / SLACK
+        if fitting > 0 and self.plant.mpc.constraints:
+
+            def kept(radius: float) -> bool:
+                return self.worst("terminal_constraints", radius, 8, shrinkage[count:])[0] <= 1 - SLACK
+
+            fitting = _largest(kept, 1e-4 * fitting, fitting, 14)
         most, level = min(fitting, self.decreasing), self.plant.mpc.terminal_level
 
         def returns(radius: float, rounds: int = 12) -> float:
@@ -161,15 +197,13 @@ class TerminalSet:
         radius = _largest(lambda r: returns(r, 8) <= level, level**0.5, min(radius, 100 * level**0.5), 16)
         return False, level, max(level, tidy(radius**2, 6, ROUND_FLOOR))
 
-    def tube_share(self) -> Callable[[Array, Array, float, float], float]:
+    def tube_share(self) -> Callable[[Array, Array, Sequence[float]], float]:
         """For a metric: about the largest share of a limit that the tube and the smallest terminal set take."""
         radius = self.decreasing or self.widest / 2
         shrink = max(1 - self.worst("terminal_return", radius, 6)[0] ** 0.5 / radius, 1e-6)
 
-        def share(frame: Array, gain: Array, contraction: float, input_gain: float) -> float:
-            shrinkage, need = self.tightenings(
-                frame, gain, contraction, input_gain, self.plant.mpc.error.radius or 1e-9 * self.widest
-            )
+        def share(frame: Array, gain: Array, gains: Sequence[float]) -> float:
+            shrinkage, need = self.tightenings(frame, gain, gains, self.plant.mpc.error.radius or 1e-9 * self.widest)
             shares = np.append((shrinkage + self.extents * need / shrink) / self.distances, need / shrink / radius)
             return float(np.linalg.norm(shares, 4))
 
@@ -212,6 +246,26 @@ def _regulator(plant: Plant, cost: Array | None) -> tuple[Array, Array]:
     return (cost + cost.T) / 2, -np.linalg.solve(r + b.T @ cost @ b, b.T @ cost @ a + cross)
 
 
+def _misplaced(plant: Plant, rests: Rests) -> Shortfall | None:
+    """For a rest point that is outside the limits or constraints, or too far from the file's reference."""
+    mpc, advice = plant.mpc, "give a `reference` at which the plant can rest"
+    written = Rests(mpc, list(mpc.references)).samples if mpc.setpoints else np.array([mpc.reference])
+    for setpoints, point, wanted in zip(rests.setpoints, rests.samples, written, strict=True):
+        where = place((*plant.box, *mpc.setpoints), np.append(point, setpoints))
+        if not ((plant.low < point) & (point < plant.high)).all():
+            reason = f"the rest point nearest to the reference has {where}, which is outside the limits"
+            return Shortfall("tightening", reason, advice, cause=Cause.NO_MARGIN)
+        if (np.abs(point - wanted) > 0.99 * MOST_MOVE * (plant.high - plant.low)).any():
+            within = percent(MOST_MOVE, "nearest")
+            reason = f"no rest point was found within {within} of the limits' width from the reference"
+            return Shortfall("tightening", reason, f"give a `reference` at which it can rest, such as {where}")
+        for atom, excess in zip(mpc.constraints, plant.excesses(point[None])[0], strict=True):
+            if not excess < 0:
+                reason = f"the rest point has {where}, which leaves no margin in {atom.text}"
+                return Shortfall("tightening", reason, "move the `reference`", cause=Cause.NO_MARGIN)
+    return None
+
+
 def find_design(mpc: Mpc, budget: Budget) -> Designed | Shortfall:
     """The design with the largest terminal set that seems to pass; failing that, the plainest one."""
     plant, given = Plant(mpc), None if mpc.terminal_cost is None else np.array(mpc.terminal_cost)
@@ -227,20 +281,19 @@ def find_design(mpc: Mpc, budget: Budget) -> Designed | Shortfall:
     advice = "give a `reference` at which the plant can rest"
     if isinstance(rest, Shortfall):
         return replace(rest, premise="tightening", advice=advice)
-    shift = np.array(rest.low) - mpc.reference[: plant.width]
-    point = mpc.reference + np.concatenate([shift, law @ shift])
-    if not ((plant.low < point) & (point < plant.high)).all():
-        reason = f"the rest point nearest to the reference has {place(plant.box, point)}, which is outside the limits"
-        return Shortfall("tightening", reason, advice, cause=Cause.NO_MARGIN)
-    if (np.abs(point - mpc.reference) > 0.99 * MOST_MOVE * (plant.high - plant.low)).any():
-        within = percent(MOST_MOVE, "nearest")
-        reason = f"no rest point was found within {within} of the limits' width from the reference"
-        advice = f"give a `reference` at which it can rest, such as {place(plant.box, point)}"
-        return Shortfall("tightening", reason, advice)
+    shift, curve = np.array(rest.low) - mpc.reference[: plant.width], None
+    rests = Rests(mpc, [*map(constant, mpc.reference + np.concatenate([shift, law @ shift]))])
+    if mpc.setpoints:
+        with np.errstate(all="ignore"):
+            if isinstance(fit := fit_rests(plant, law), Shortfall):
+                return fit
+        curve, rests = fit
+    if failure := _misplaced(plant, rests):
+        return failure
     factors = FACTORS if mpc.terminal_level is None else (1.0, *FACTORS)
     costs = [tidied(factor * cost, 7) for factor in factors] if given is None else [given]
     with np.errstate(all="ignore"):
-        terminals = [TerminalSet(plant, point, each, law) for each in costs]
+        terminals = [TerminalSet(plant, rests, each, law) for each in costs]
         frame, gain = np.eye(plant.width), np.zeros_like(law)
         if mpc.tightening == "tube":
             starts: list[tuple[Array, Array]] = [
@@ -254,5 +307,8 @@ def find_design(mpc: Mpc, budget: Budget) -> Designed | Shortfall:
     sizes = [passes * level / terminal.cost[0, 0] for terminal, passes, level, _ in options]
     terminal, _, level, outer = options[int(np.argmax(np.array(sizes) >= NEARLY_LARGEST * max(sizes)))]
     norms = over(float(gain_on(mpc.noise, frame))), over(terminal.spread(frame))
-    design = Design(rest, matrix(terminal.cost), matrix(law), level, outer, metric, *norms, gains.steepest)
+    ingredients = matrix(terminal.cost), matrix(law)
+    if isinstance(shown := curve and prove_rests(plant, *ingredients, curve, rests, budget), Shortfall):
+        return shown
+    design = Design(rest, *ingredients, level, outer, metric, *norms, gains.steepest, shown)
     return Designed(design, terminal, gains)

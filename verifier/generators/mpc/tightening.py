@@ -57,7 +57,8 @@ def find_tightening(mpc: Mpc, budget: Budget, assume: Collection[str] = (), shar
     if isinstance(gains.shown, Shortfall) and gains.undefined and "plant_gain" in assume:
         return Search(shortfalls=(not_assumed(gains.shown),))
     evidence: dict[str, Shown | Broken | Steep] = {"plant_gain": gains.steep} if gains.steep else {}
-    for name, part in (("terminal_decrease", 0.6), ("terminal_return", 0.9)):
+    parts = [("terminal_constraints", 0.3)] * bool(mpc.constraints)
+    for name, part in *parts, ("terminal_decrease", 0.6), ("terminal_return", 0.9):
         budget.progress(f"showing {name}")
         try:
             with budget.enforced():
@@ -128,23 +129,35 @@ def _evidence(
     terminal: Terminal, designed: Designed, name: str, budget: Budget
 ) -> tuple[Shown | Broken | None, Shortfall | None]:
     design, mpc, sampled = designed.design, terminal.plan.mpc, designed.terminal
-    states, decrease = mpc.plant.states, name == "terminal_decrease"
+    states, decrease = mpc.arguments, name == "terminal_decrease"
     advice = GIVEN if mpc.terminal_cost or mpc.terminal_level else "lower `approximation_error`, or narrow the limits"
+
+    ceilings = terminal.plan.ceilings[-1]
+    what, most = {
+        "terminal_decrease": ("the terminal cost's fall by the stage cost", -1.0),
+        "terminal_return": ("the return to the terminal level", design.level),
+        "terminal_constraints": ("the constraints under the terminal law", 0.0),
+    }[name]
 
     def against(deviation: Array) -> tuple[Broken, Shortfall] | None:
         if not _breaks(terminal, name, broken := Broken(vector(deviation))):
             return None
+        where = place(states, sampled.arguments(deviation))
+        if name == "terminal_constraints":
+            margins = ceilings - sampled.excesses(deviation[None])[0]
+            reason = f"the terminal law breaks {mpc.constraints[margins.argmin()].text}, once tightened, at {where}"
+            return broken, Shortfall(name, reason, advice, float(margins.min()), Cause.FALSE)
         [later], [fall] = sampled.values(deviation[None])
         what = f"is {figure(later, 'nearest')} after a step"
         what = f"falls by only {figure(fall, 'down')} of the stage cost" if decrease else what
-        reason = f"the terminal cost {what}, from {place(states, sampled.rest[: len(states)] + deviation)}"
+        reason = f"the terminal cost {what}, from {where}"
         margin = float(fall - 1 if decrease else design.level - later)
         return broken, Shortfall(name, reason, advice, margin, Cause.FALSE)
 
     with np.errstate(all="ignore"):
         for scale in (1 - 1e-9, 1e-2, 1e-4) if decrease else (1 - 1e-9,):
-            score, deviation = sampled.worst(name, design.outer**0.5 * scale, 30 if scale > 0.5 else 4)
-            if score > (-1 if decrease else design.level) and (found := against(deviation)):
+            score, deviation = sampled.worst(name, design.outer**0.5 * scale, 30 if scale > 0.5 else 4, -ceilings)
+            if score > most and (found := against(deviation)):
                 return found
 
     inner = 0.0
@@ -160,8 +173,7 @@ def _evidence(
     assert isinstance(stuck, Stuck)
     if found := against(stuck.point):
         return found
-    stuck = replace(stuck, point=stuck.point + sampled.rest[: len(states)])
-    what = "the terminal cost's fall by the stage cost" if decrease else "the return to the terminal level"
+    stuck = replace(stuck, point=sampled.arguments(stuck.point))
     return None, shortfall(name, what if isinstance(far, Stuck) else f"the bound on {what}", states, stuck, advice)
 
 

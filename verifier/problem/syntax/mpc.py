@@ -4,19 +4,21 @@ from dataclasses import replace
 
 from flint import fmpq, fmpq_mat
 
+from verifier.problem.conditions import Atom, Condition, Every, atoms
 from verifier.problem.errors import BadInput, shown
-from verifier.problem.graph import Op, variable, variables
-from verifier.problem.model import CLOCK, Bound, Loop, Mpc, Range, Rows, names
+from verifier.problem.graph import Node, Op, constant, substitute, variable, variables
+from verifier.problem.model import CLOCK, Bound, Loop, Mpc, Range, Rows, middles, names
 from verifier.problem.syntax.declarations import fixed
 from verifier.problem.syntax.expressions import meaning
-from verifier.problem.syntax.fields import Table, at, one_of, whole, with_keys
+from verifier.problem.syntax.fields import Table, at, one_of, text, whole, with_keys
 from verifier.problem.syntax.scope import Scope
-from verifier.problem.syntax.values import numbers
+from verifier.problem.syntax.values import condition, numbers, scalar
 
 MOST_STEPS = 200
 MOST_SIZE = 32
+MOST_CONSTRAINTS, MOST_SETPOINTS = 16, 3
 REQUIRED = ["horizon", "reference", "Q", "R", "approximation_error", "noise"]
-OPTIONAL = ["rate_penalty", "terminal_level", "terminal_cost", "tightening"]
+OPTIONAL = ["rate_penalty", "terminal_level", "terminal_cost", "tightening", "constraints"]
 
 
 def read_mpc(value: object, loop: Loop, scope: Scope) -> tuple[Mpc, Loop]:
@@ -28,10 +30,16 @@ def read_mpc(value: object, loop: Loop, scope: Scope) -> tuple[Mpc, Loop]:
     with at("tightening"):
         tightening = one_of(keys.get("tightening", "lipschitz"), ["lipschitz", "tube"])
     states, inputs = len(loop.states), len(loop.inputs)
+    reference, references = _reference(keys["reference"], loop, scope)
+    with at("constraints"):
+        constraints = _constraints(keys.get("constraints", []), loop, scope)
     mpc = Mpc(
-        plant=replace(loop, controller={}),
+        plant=replace(loop, controller={}, parameters=()),
         horizon=horizon,
-        reference=_reference(keys["reference"], loop, scope),
+        reference=reference,
+        setpoints=loop.parameters,
+        references=references if loop.parameters else (),
+        constraints=constraints,
         Q=_weights(keys, "Q", states, scope, strict=False),
         R=_weights(keys, "R", inputs, scope, strict="rate_penalty" not in keys),
         error=_bound(keys, "approximation_error", loop.inputs, scope),
@@ -66,8 +74,9 @@ def _suitable(loop: Loop) -> None:
         raise BadInput('an MPC plans in steps; write [plant.next], or add `period` and discretize = "rk4" to [plant]')
     if not loop.inputs:
         raise BadInput("there is no input to plan; add [inputs]")
-    if loop.parameters:
-        raise BadInput(f"an MPC plans with one model; give {shown(loop.parameters[0].name)} a single value")
+    for r in loop.parameters:
+        if r.name in variables(list(loop.next.values())) or r.low == r.high:
+            raise BadInput(f"an MPC plans with one model; give {shown(r.name)} a single value")
     if CLOCK in variables([*loop.next.values(), *loop.controller.values()]):
         raise BadInput("the plant or the controller uses the time t, which an MPC does not plan with; take t out")
     if len(loop.states + loop.inputs) > MOST_SIZE:
@@ -96,15 +105,50 @@ def _bound(keys: Table, key: str, channels: tuple[Range, ...], scope: Scope) -> 
         return Bound(sides, is_box=any(sides))
 
 
-def _reference(value: object, loop: Loop, scope: Scope) -> tuple[float, ...]:
+def _reference(value: object, loop: Loop, scope: Scope) -> tuple[tuple[float, ...], tuple[Node, ...]]:
+    """At the middle of the setpoints, and as functions of them. Each unknown parameter has to be a setpoint."""
     with at("reference"):
         entries = with_keys(value, names(loop.states + loop.inputs), noun="state or input")
-    found = []
+    found, nodes, middle = [], [], {name: constant(x) for name, x in middles(loop.parameters).items()}
     for r in loop.states + loop.inputs:
         with at("reference", r.name):
-            found.append(fixed(entries[r.name], scope, rounded=True))
-            if not r.low < found[-1] < r.high:
-                raise BadInput(f"{found[-1]!r} is not strictly within the limits [{r.low!r}, {r.high!r}]; move it in")
+            node = scalar(meaning(entry, scope)) if isinstance(entry := entries[r.name], str) and middle else None
+            if node is None or not variables([node]):
+                node = constant(fixed(entry, scope, rounded=True))
+            if (estimate := scope.estimate(*substitute([node], middle))) is None:
+                raise BadInput(f"{shown(entry)} changes along a trajectory; use numbers and [parameters] only")
+            if not r.low < estimate < r.high:
+                raise BadInput(f"{estimate!r} is not strictly within the limits [{r.low!r}, {r.high!r}]; move it in")
+            found.append(estimate)
+            nodes.append(node)
+    for r in loop.parameters:
+        if r.name not in variables(nodes):
+            raise BadInput(
+                f"an MPC plans with one model; give {shown(r.name)} a single value, or use it in `reference`"
+            )
+    if len(middle) > MOST_SETPOINTS:
+        raise BadInput(f"reference: an MPC has at most {MOST_SETPOINTS} setpoints; give the others a single value")
+    return tuple(found), tuple(nodes)
+
+
+def _constraints(value: object, loop: Loop, scope: Scope) -> tuple[Atom, ...]:
+    """From a condition, or a list of them."""
+
+    def joined(part: Condition) -> bool:
+        return isinstance(part, Atom) or (isinstance(part, Every) and all(map(joined, part.parts)))
+
+    found = []
+    for entry in value if isinstance(value, list) else [value]:
+        if not joined(meant := condition(meaning(text(entry), scope))):
+            raise BadInput(f"{shown(entry)} offers a choice; join comparisons by `and` only")
+        for atom in atoms(meant):
+            if atom.strict:
+                raise BadInput(f"an optimal plan may lie on the edge of {shown(atom.text)}; write <= or >=")
+            if not (used := variables([atom.excess])) or used - {*names(loop.states + loop.inputs)}:
+                raise BadInput(f"{shown(atom.text)} has to vary with the states and inputs, and with nothing else")
+            found.append(atom)
+    if len(found) > MOST_CONSTRAINTS:
+        raise BadInput(f"an MPC has at most {MOST_CONSTRAINTS} comparisons here; leave some out")
     return tuple(found)
 
 
