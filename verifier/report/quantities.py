@@ -25,6 +25,11 @@ _FIGURES = {
     "ripple": ("ripple", "at most "),
     "upper": ("Lipschitz constant, upper bound", ""),
     "lower": ("Lipschitz constant, lower bound", ""),
+    "iss_gain": ("input-to-state gain, in the norm of Q", "at most "),
+    "iss_decay": ("its decay factor", "at most "),
+    "local_iss_gain": ("input-to-state gain below the terminal set level", "at most "),
+    "local_iss_decay": ("its decay factor there", "at most "),
+    "cost_gain": ("gain of a step on the optimal cost's root", "at most "),
     "invariant_set": ("invariant set", "within "),
     "proved_share": ("proved share", ""),
     "arithmetic": ("networks executed in", ""),
@@ -35,6 +40,7 @@ _FIGURES = {
 _SIDES: Mapping[str, Side] = {
     **dict.fromkeys(("region_volume", "rate", "tail", "lower", "proved_share"), "down"),
     **dict.fromkeys(("constant", "overshoot", "core_overshoot", "ripple", "upper", "rounding", "rest_distance"), "up"),
+    **dict.fromkeys(("iss_gain", "local_iss_gain", "local_iss_decay", "cost_gain", "reference_moved"), "up"),
 }
 _BOXES = ("rest_points", "invariant_set", "extent")
 """The figures that are a box around a set."""

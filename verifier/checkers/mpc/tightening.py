@@ -22,6 +22,7 @@ from verifier.bounds.matrices.intervals import above, below
 from verifier.bounds.sets.partition import Partition, slack
 from verifier.bounds.taylor_models import kernel
 from verifier.checkers.claims import Certificate, Claim, Failure, Premise, Theorem, Vector, require, subject
+from verifier.checkers.mpc import iss
 from verifier.checkers.mpc.algebra import basis, bilinear
 from verifier.checkers.mpc.plant_gain import Steep, broken, needs_gain
 from verifier.checkers.mpc.tube import Design, Tube, planned, quantities, tube
@@ -95,6 +96,7 @@ class Robust(Claim):
     """The MPC with this design, or with some design, is recursively feasible under its error and noise."""
 
     design: Design | None = None
+    shown: Mapping[str, object] = field(default_factory=dict, compare=False)
 
     def covers(self, needed: Self) -> bool:
         return needed.design in (None, self.design)
@@ -104,6 +106,9 @@ class Robust(Claim):
 
     def describe(self) -> str:
         return "under the error and the noise, the MPC stays feasible and the loop keeps its limits"
+
+    def figures(self) -> Mapping[str, object]:
+        return self.shown
 
 
 def described(plan: Tube) -> dict[str, object]:
@@ -261,5 +266,5 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Tightening) -> tuple[Th
         for name, holds in known.items()
     ]
     premises = [Premise(name, "tightening", Fact(about, design, name)) for name in premises_of(mpc)]
-    robust = Theorem(Robust(about, design), (needs_gain(mpc, design.metric), *premises))
+    robust = Theorem(Robust(about, design, iss.figures(plan)), (needs_gain(mpc, design.metric), *premises))
     return (*facts, *failures, robust)
