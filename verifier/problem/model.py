@@ -255,6 +255,11 @@ class Mpc:
         return self.plant.states + self.setpoints
 
     @property
+    def results(self) -> list[Node]:
+        """Of a step: the next states, then the constraints' excesses."""
+        return [*self.plant.dynamics(), *(atom.excess for atom in self.constraints)]
+
+    @property
     def closing(self) -> int:
         """The multiple of the rate penalty that a designed terminal cost puts on the last input; 0 for a given one."""
         return 2 if self.terminal_cost is None else 0

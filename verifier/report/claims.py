@@ -346,7 +346,7 @@ def _planned(guarantee: RobustMpc | Imitation, opening: str = "From every start 
         exact(bound.written) + (f" in {', '.join(names(channels))}" if bound.is_box else " in the 2-norm")
         for bound, channels in ((mpc.error, mpc.plant.inputs), (mpc.noise, mpc.plant.states))
     )
-    kept = " and ".join(["the limits", *(atom.text for atom in mpc.constraints)])
+    kept = " and ".join(["the limits", *dict.fromkeys(atom.text for atom in mpc.constraints)])
     inherited = (
         f"the MPC stays feasible, {kept} hold for ever, and its optimal cost falls by the stage cost at each step, "
         "up to a term in the error and the noise"

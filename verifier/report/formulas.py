@@ -127,7 +127,7 @@ def _success(loop: Loop, guarantee: Guarantee, texts: Mapping[str, str], kept: s
 def _parts(loop: Loop, guarantee: Guarantee, texts: Mapping[str, str]) -> Iterator[str]:
     limits, every = "x(t) ∈ X" + " ∧ u(t) ∈ U" * bool(loop.inputs), ", w(·) ∈ W" * bool(loop.disturbances)
     if isinstance(guarantee, RobustMpc | Imitation):
-        limits += "".join(f" ∧ ({atom.text})" for atom in guarantee.mpc.constraints)
+        limits += "".join(dict.fromkeys(f" ∧ ({atom.text})" for atom in guarantee.mpc.constraints))
     kept = limits + (f" ∧ ({texts['always']})" if "always" in texts else "")
     values = ", ".join(f"{p.name} ∈ {exact([p.low, p.high])}".replace("-", "−") for p in loop.parameters)
     if wanted := guarantee.probability:

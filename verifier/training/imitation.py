@@ -9,15 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from verifier.checkers.mpc.tube import anchored
 from verifier.generators.mpc.planner import Planner, planner_for, require_plannable
 from verifier.generators.mpc.tightening import find_tightening
 from verifier.generators.search.answer import Cause
 from verifier.problem import functions as fn
 from verifier.problem.digits import ALL_DIGITS, digits_apart, figure, percent
 from verifier.problem.errors import BadInput, shown
-from verifier.problem.graph import Array, Node
-from verifier.problem.model import Guarantee, Imitation, Loop, Mpc, Problem, Stability, ends
+from verifier.problem.graph import Array, Node, variable
+from verifier.problem.model import Guarantee, Imitation, Loop, Mpc, Problem, Stability, ends, names
 from verifier.problem.syntax.fields import at
 from verifier.runtime.budget import Budget
 from verifier.runtime.outputs import Output
@@ -81,13 +80,15 @@ def _own_task(problem: Problem, training: Training, expert: object, progress: Li
 
 def _mpc_task(problem: Problem, arguments: tuple[Node, ...], planner: Planner, labeller: Labeller) -> Task:
     plan = planner.plan
-    loop, clip = replace(plan.mpc.plant, controller=problem.loop.controller), plan.limits[:, 0, plan.width :]
-    laws = (anchored(plan.mpc, (gain * np.array(plan.design.law)).tolist())[0].controller for gain in BACKUP_GAINS)
-    backups = tuple({name: fn.clip(law[name], *each) for name, each in zip(law, clip.T, strict=True)} for law in laws)
+    loop = replace(plan.mpc.plant, controller=problem.loop.controller, parameters=plan.mpc.setpoints)
+    clip = plan.limits[:, 0, plan.width :]
+    moves = fn.times(plan.design.law, plan.deviation([*map(variable, names(loop.states))]))
+    inputs = [*zip(names(loop.inputs), plan.reference[plan.width :], moves, clip.T, strict=True)]
+    backups = tuple({name: fn.clip(u + gain * du, *limits) for name, u, du, limits in inputs} for gain in BACKUP_GAINS)
     starts = _starts(loop, (each for each in problem.guarantees.values() if isinstance(each, Imitation)))
 
     def rest(points: Array) -> Array:
-        return np.tile(plan.resting.mean(axis=0)[: plan.width], (len(points), 1))
+        return np.hstack([values_at(loop, plan.reference[: plan.width], points).T, points[:, plan.width :]])
 
     return Task(loop, arguments, _box(loop, ()), clip, labeller, starts, suspects(problem), rest, backups)
 

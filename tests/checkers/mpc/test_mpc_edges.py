@@ -20,9 +20,9 @@ from verifier.checkers.mpc.tightening import Broken, Shown, Terminal
 from verifier.checkers.mpc.tube import Design, Metric, Tube, tube
 from verifier.checkers.propagation import Patch, propagate
 from verifier.guarantee.judge import judge
-from verifier.problem.conditions import TRUE
+from verifier.problem.conditions import TRUE, at_most
 from verifier.problem.evaluate import evaluate
-from verifier.problem.graph import constant
+from verifier.problem.graph import constant, variable
 from verifier.problem.model import Bound, Range
 
 TABLES = """
@@ -138,6 +138,20 @@ WRONG = [
 def test_a_wrong_certificate(certificate, fields, message):
     with pytest.raises(Rejected, match=message):
         registry.check(*imitation(), changed(certificate, fields))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"error": Bound((0.05, 0.05), True)},
+        {"noise": Bound((0.001, 0.001), True)},
+        {"constraints": (at_most(variable("x"), 9),)},
+        {"setpoints": (Range("s", 0, 1),)},
+    ],
+)
+def test_a_law_of_format_1_is_for_an_mpc_of_format_1(change):
+    with pytest.raises(Rejected, match="format 1 has"):
+        registry.check(*imitation(**change), LAW)
 
 
 def test_it_is_about_an_mpc():

@@ -147,6 +147,24 @@ def test_a_setpoint_that_cannot_be_held_is_named(tmp_path, change, reason):
     assert reason in shortfall.reason and "s = " in shortfall.reason + shortfall.advice
 
 
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("abs(u - x) <= 0.7", 2),
+        ("3 >= 2*abs(u - 1) + max(x, u*x)", 4),
+        ("min(x, 2 - u) >= 0.3", 2),
+        ("abs(x - 3) >= 1", 1),
+        ("max(x, u) >= 0.3", 1),
+    ],
+)
+def test_an_outer_kink_is_read_as_its_sides(tmp_path, text, count):
+    mpc = read(tmp_path, ("u*x <= 2.2", text), text=BASIN).mpc
+    x, u = np.random.default_rng(0).uniform(-2, 4, (2, 1000))
+    sides = evaluate([atom.excess for atom in mpc.constraints[:-2]], {"x": x, "u": u})
+    holds = eval(text, {"x": x, "u": u, "max": np.maximum, "min": np.minimum})
+    assert len(sides) == count and ((np.max(sides, axis=0) <= 0) == holds).all()
+
+
 def test_two_setpoints(tmp_path):
     changes = (
         ("[states]", "r = { between = [0, 0.1] }\n[states]"),

@@ -22,18 +22,22 @@ from verifier.checkers.claims import Certificate, Claim, Premise, Theorem, expec
 from verifier.checkers.mpc.algebra import size_bound
 from verifier.checkers.mpc.gap import guesses, within_limits
 from verifier.checkers.mpc.regularity import Sketch, needs_law, table, tops
+from verifier.checkers.mpc.setpoints import augmented
 from verifier.checkers.mpc.tightening import needs_robust
 from verifier.checkers.mpc.tube import Design, Tube, tube
 from verifier.checkers.propagation import Patch, Propagation, covered, propagate
 from verifier.problem.conditions import TRUE
-from verifier.problem.graph import Node, variable
-from verifier.problem.model import Guarantee, Imitation, Loop, names
+from verifier.problem.graph import Array, Node, variable
+from verifier.problem.model import Guarantee, Imitation, Loop, Mpc, ends, names
 
 RADIUS = "#radius"
 
 
-class Coverage(Certificate, tag="coverage", frozen=True):
-    """Each cell of `starts` is back among them after its `steps`, one byte each, by way of the sketch's cells."""
+class Coverage(Certificate, tag="coverage", frozen=True, omit_defaults=True):
+    """Each cell of `starts` is back among them after its `steps`, one byte each, by way of the sketch's cells.
+
+    Those cells have the states, then any setpoints. Then `region` has states that are starts with every setpoint.
+    """
 
     design: Design
     sketch: Sketch
@@ -41,6 +45,7 @@ class Coverage(Certificate, tag="coverage", frozen=True):
     starts: Patch
     steps: bytes
     scheme: Scheme
+    region: Patch | None = None
 
 
 @dataclass(frozen=True)
@@ -77,8 +82,15 @@ def error_tape(loop: Loop, plan: Tube) -> Tape:
     return lower(data, watched=[size_bound(plan.mpc.error, errors) + variable(RADIUS)])
 
 
-def check(loop: Loop, guarantee: Guarantee, certificate: Coverage) -> tuple[Theorem, ...]:
+def with_setpoints(mpc: Mpc, low: Array, high: Array) -> tuple[Array, Array]:
+    """These boxes of states, each with all values of the setpoints."""
+    least, most = (np.tile(end, (len(low), 1)) for end in ends(mpc.setpoints))
+    return np.hstack([low, least]), np.hstack([high, most])
+
+
+def check(given: Loop, guarantee: Guarantee, certificate: Coverage) -> tuple[Theorem, ...]:
     guarantee, sketch = expect(guarantee, Imitation), certificate.sketch
+    loop, _ = augmented(given, guarantee)
     mpc, tape = guarantee.mpc, error_tape(loop, tube(guarantee.mpc, certificate.design))
     heads, largest = table(sketch.heads, tape.inputs - len(loop.states) - 1), 0.0
     for low, high, labels, radii in sketch.batches(mpc):
@@ -95,8 +107,12 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Coverage) -> tuple[Theo
         arrived, _ = propagate(flow, sets, steps[batch], within=partial(covered, cells), failure=failure)
         require(all(covered(starts, last).all() for _, last in arrived), "one of its starts is not shown to return")
     premises = needs_robust(mpc, certificate.design), needs_law(mpc, certificate.design, sketch)
-    region = Starts(identity(loop, guarantee), starts, math.inf)
+    states = (certificate.region or certificate.starts).cover()
+    require(states.low.shape[1] == len(given.states), "its region does not fit the loop")
+    held = starts.worst(*with_setpoints(mpc, *states.marked()[1:])) < np.inf
+    require(held.all(), "its region is not among its starts at every setpoint")
+    region = Starts(identity(given, guarantee), states, math.inf)
     if guarantee.start and not region.holds(guarantee.start):
         return (Theorem(region, premises),)
     margin = mpc.error.radius - largest
-    return Theorem(region, premises), Theorem(needs_coverage(loop, guarantee).claim, premises, margin)
+    return Theorem(region, premises), Theorem(needs_coverage(given, guarantee).claim, premises, margin)

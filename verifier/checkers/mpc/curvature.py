@@ -58,7 +58,7 @@ def middle_radius(box: Array) -> tuple[Array, Array]:
 
 
 class Derivatives:
-    """Encloses a step f, its Jacobian and half the Hessian of p' f, on boxes."""
+    """Encloses a step f, its Jacobian and half the Hessian of p' f + nu' g, on boxes."""
 
     def __init__(self, plan: Tube) -> None:
         (axes, slopes), step = pulled_back(plan.mpc), plan.mpc.plant.dynamics()

@@ -27,8 +27,8 @@ from verifier.problem.model import Mpc, names
 
 
 def guesses(mpc: Mpc, count: int) -> tuple[list[str], list[Node]]:
-    """The names of the states and of a label's numbers, and its first `count` affine functions."""
-    states = names(mpc.plant.states)
+    """The names of the law's arguments and of a label's numbers, and its first `count` affine functions."""
+    states = names(mpc.arguments)
     data = [f"#label {i}" for i in range(len(states) + count * (1 + len(states)))]
     numbers = iter(map(variable, data))
     offsets = [variable(name) - next(numbers) for name in states]
@@ -49,19 +49,22 @@ def rate_slopes(plan: Tube, start: list[Node], inputs: list[list[Node]]) -> list
 
 
 def pulled_back(mpc: Mpc) -> tuple[list[str], list[Node]]:
-    """The names of a step's quantities and of its costates p, and the gradient of p' f in those quantities."""
-    axes, costates = names(quantities(mpc)), [f"#costate {i}" for i in range(len(mpc.Q))]
-    weighed = [fn.dot([*map(variable, costates)], mpc.plant.dynamics())]
+    """The names of a step's quantities, its costates p and its constraints' multipliers nu, and the gradient of
+    p' f + nu' g in those quantities.
+    """
+    axes, costates = names(quantities(mpc)), [f"#costate {i}" for i in range(len(mpc.results))]
+    weighed = [fn.dot([*map(variable, costates)], mpc.results)]
     return axes + costates, (jacobian if can_jump(weighed) else gradients)(weighed, axes)[0]
 
 
 def guess_tape(plan: Tube, moved: bool = False) -> Tape:
     """Watches the fields of `Guess`. If `moved`, each input is moved by one more variable, within its limits."""
     mpc, width, count, steps = plan.mpc, plan.width, len(plan.mpc.R), range(plan.mpc.horizon)
-    data, guessed = guesses(mpc, len(steps) * (count + width) - width + 1)
+    data, guessed = guesses(mpc, len(steps) * (count + len(mpc.results)) - width + 1)
     numbers = iter(guessed)
     inputs = [within_limits(plan, n, [next(numbers) for _ in range(count)]) for n in steps]
     multipliers = [[next(numbers) if n else constant(0) for _ in range(width)] for n in steps]
+    prices = [[fn.relu(next(numbers)) for _ in mpc.constraints] for _ in steps]
     if moved:
         data += (moves := [f"#move {n} {i}" for n in steps for i in range(count)])
         shifts = iter(map(variable, moves))
@@ -79,9 +82,11 @@ def guess_tape(plan: Tube, moved: bool = False) -> Tape:
     for n in reversed(steps):
         point, (low, high) = [*states[n], *inputs[n]], plan.limits[:, n].tolist()
         own = fn.times(2 * stage_weights(mpc), minus(point, plan.reference))
-        carried = substitute(template, dict(zip(axes, point + costate, strict=True)))
+        carried = substitute(template, dict(zip(axes, point + costate + prices[n], strict=True)))
         slopes = [total(terms) for terms in zip(own, carried, multipliers[n] + rates[n], strict=True)]
-        watched, costate = [*point, *costate, *slopes[width:], *watched], slopes[:width]
+        watched, costate = [*point, *costate, *prices[n], *slopes[width:], *watched], slopes[:width]
+        for m, value, ceiling in zip(prices[n], plan.constraints(point), plan.ceilings[n].tolist(), strict=True):
+            slackness.append(m * (ceiling - value))
         for m, x, a, b in zip(multipliers[n], states[n], low, high, strict=False) if n else ():
             slackness += [fn.relu(m) * (b - x), fn.relu(-m) * (x - a)]
     return lower(data, watched=[*watched, terminal, cost, total(slackness), violation(kept)])
@@ -91,9 +96,9 @@ def guess_tape(plan: Tube, moved: bool = False) -> Tape:
 class Guess:
     """Ranges over each cell. The first three are by (lower or upper, cell, step, entry), and the others by cell.
 
-    `points` has the states, then the inputs. A step's `costates` weigh the next state. `slopes` is the Lagrangian's
-    gradient in the inputs. `multiplier` is at most the terminal one. `cost`, the sum `slackness` of each multiplier
-    times its constraint's slack, and the `violation` of the constraints are upper bounds.
+    `points` has the states, then the inputs. A step's `costates` weigh the next state, and then its constraints.
+    `slopes` is the Lagrangian's gradient in the inputs. `multiplier` is at most the terminal one. `cost`, the sum
+    `slackness` of each multiplier times its constraint's slack, and the `violation` are upper bounds.
     """
 
     points: Array
@@ -117,9 +122,9 @@ def run(tape: Tape, low: Array, high: Array, variables: int, method: Method) -> 
 
 def enclosed(plan: Tube, tape: Tape, low: Array, high: Array, method: Method) -> Guess:
     """From the ranges of the tape's inputs, by cell."""
-    found, size = run(tape, low, high, plan.width, method), plan.limits.shape[2]
-    steps = found[:, :, :-4].reshape(2, len(low), plan.mpc.horizon, 2 * size)
-    points, costates, slopes = np.split(steps, [size, size + plan.width], axis=3)
+    found, size = run(tape, low, high, len(plan.mpc.arguments), method), plan.limits.shape[2]
+    steps = found[:, :, :-4].reshape(2, len(low), plan.mpc.horizon, 2 * size + len(plan.mpc.constraints))
+    points, costates, slopes = np.split(steps, [size, size + len(plan.mpc.results)], axis=3)
     known = np.isfinite(found).all(axis=(0, 2))
     cost, slackness, excess = found[1, :, -3:].T
     return Guess(points, costates, slopes, found[0, :, -4], cost, slackness, np.where(known, excess, np.inf))

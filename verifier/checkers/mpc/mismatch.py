@@ -14,11 +14,12 @@ from verifier.checkers.claims import Certificate, Failure, Matrix, Theorem, Vect
 from verifier.checkers.mpc.algebra import minus, shaped, size, squared_norm
 from verifier.checkers.mpc.coverage import RADIUS, misses
 from verifier.checkers.mpc.regularity import Sketch, needs_law, table
+from verifier.checkers.mpc.setpoints import augmented
 from verifier.checkers.mpc.tube import Design, Tube, rolled, tube
 from verifier.problem import functions as fn
-from verifier.problem.conditions import Condition, Some, below, negate, violation
+from verifier.problem.conditions import Condition, Some, below, negate, substituted, violation
 from verifier.problem.digits import figure
-from verifier.problem.graph import Array, between, constant, substitute, variable
+from verifier.problem.graph import Array, Node, between, constant, substitute, variable
 from verifier.problem.model import Guarantee, Imitation, Loop, Range, names, point
 
 Noises = Annotated[Matrix, msgspec.Meta(max_length=255)]
@@ -60,7 +61,8 @@ class Missed(Failure):
 
 
 def reached(loop: Loop, guarantee: Imitation, state: Vector, noises: Matrix) -> Array:
-    """Two rows that bound the loop's state after these steps from a start in `from`."""
+    """Two rows that bound the loop's state after these steps from a start in `from`. Setpoints follow both."""
+    loop, guarantee = augmented(loop, guarantee)
     require(guarantee.start, "the guarantee names no starts")
     nodes, step = [*map(constant, point(guarantee.start or (), state).values())], loop.dynamics()
     for noise in noises:
@@ -73,7 +75,9 @@ def reached(loop: Loop, guarantee: Imitation, state: Vector, noises: Matrix) -> 
 
 def _failure(loop: Loop, guarantee: Imitation, certificate: Mismatch | CheaperPlan, what: str) -> Missed:
     where = f"after {len(certificate.noises)} steps from" if certificate.noises else "at"
-    start = ", ".join(f"{name} = {x!r}" for name, x in zip(names(loop.states), certificate.state, strict=True))
+    start = ", ".join(
+        f"{name} = {x!r}" for name, x in zip(names(guarantee.mpc.arguments), certificate.state, strict=True)
+    )
     return Missed(identity(loop, guarantee), "coverage", f"{where} {start}, {what}", certificate.design)
 
 
@@ -83,7 +87,7 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Mismatch) -> tuple[Theo
     box = reached(loop, guarantee, certificate.state, certificate.noises)
     low, high, labels, radii = next(sketch.batches(mpc))
     require((low[0] <= box).all() and (box <= high[0]).all(), "its state is not in its cell")
-    numbers = [*table(sketch.heads, len(data) - len(loop.states) - 1)[labels[0]], radii[0]]
+    numbers = [*table(sketch.heads, len(data) - len(mpc.arguments) - 1)[labels[0]], radii[0]]
     least = size(mpc.error, errors) - variable(RADIUS)
     sides = [*box.T, *zip(numbers, numbers, strict=True)]
     [error], _ = kernel.enclose([least], {name: (a, b) for name, (a, b) in zip(data, sides, strict=True)})
@@ -96,17 +100,22 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Mismatch) -> tuple[Theo
 def excluded(loop: Loop, plan: Tube, box: Array, rival: Matrix | None) -> tuple[Condition, list[Range]]:
     """That a plan from the state in the box is not both optimal and near the controller, and the box of all plans."""
     mpc, count, (low, high) = plan.mpc, len(loop.inputs), plan.limits[:, :, plan.width :]
-    state = {name: between(a, b, f"#reached {name}") for name, a, b in zip(names(loop.states), *box, strict=True)}
+    state = {name: between(a, b, f"#reached {name}") for name, a, b in zip(names(mpc.arguments), *box, strict=True)}
+
+    def outcome(inputs: list[list[Node]]) -> tuple[Node, Condition]:
+        cost, kept = rolled(plan, [*map(variable, names(mpc.plant.states))], inputs)
+        return substitute([cost], state)[0], substituted(kept, state)
+
     sides = [[Range(f"#{n} {i}", low[n, i], high[n, i]) for i in range(count)] for n in range(mpc.horizon)]
     inputs = [[variable(side.name) for side in step] for step in sides]
-    cost, kept = rolled(plan, [*state.values()], inputs)
+    cost, kept = outcome(inputs)
     applied = substitute([loop.controller[name] for name in names(loop.inputs)], state)
     miss, radius = minus(inputs[0], applied), constant(mpc.error.radius)
     far = below(radius, size(mpc.error, miss)) if mpc.error.is_box else below(fn.square(radius), squared_norm(miss))
     reasons = [far, negate(kept)]
     if rival is not None:
         given = shaped(rival, mpc.horizon, count)
-        rival_cost, feasible = rolled(plan, [*state.values()], [[*map(constant, row)] for row in rival])
+        rival_cost, feasible = outcome([[*map(constant, row)] for row in rival])
         most, excess = kernel.enclose([rival_cost, violation(feasible)], {})[1]
         require((low <= given).all() and (given <= high).all() and excess <= 0, "its plan is not shown to be feasible")
         reasons.append(below(most, cost))

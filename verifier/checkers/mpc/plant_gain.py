@@ -63,7 +63,7 @@ def needs_gain(mpc: Mpc, metric: Metric) -> Premise:
 def conditions(mpc: Mpc, metric: Metric) -> list[Condition]:
     """mpc.md, Lemma 1: one for each gain."""
     first, *others = (slope.within(gain) for slope, gain in zip(slopes(mpc, metric), metric.gains, strict=True))
-    step = [*mpc.plant.dynamics(), *(atom.excess for atom in mpc.constraints)]
+    step = mpc.results
     # The Jacobian misses a tie between constants, which makes it no function.
     ties = [n for n in walk(step) if n.op is Op.STEP and n.data not in ("if", fn.SEAM) and not variables([n])]
     single = [*step, *(Node(Op.SPIKE, tie.args) for tie in ties)]
@@ -75,8 +75,7 @@ def broken(mpc: Mpc, metric: Metric, pair: Steep) -> bool:
     width, count, sides = len(mpc.plant.states), len(quantities(mpc)), []
     for end in (pair.first, pair.second):
         values = {name: constant(x) for name, x in point(quantities(mpc), end).items()}
-        results = [*mpc.plant.dynamics(), *(atom.excess for atom in mpc.constraints)]
-        sides.append([*values.values(), *substitute(results, values)])
+        sides.append([*values.values(), *substitute(mpc.results, values)])
     moves = minus(*sides)
     error, after = moves[:width], moves[count : count + width]
     spare = size(mpc.error, minus(moves[width:count], fn.times(metric.gain, error)))

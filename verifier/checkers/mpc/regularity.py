@@ -36,7 +36,7 @@ POINT = Method(1, 0)
 
 
 def batch(mpc: Mpc) -> int:
-    width, size = len(mpc.Q), len(mpc.Q) + len(mpc.R)
+    width, size = len(mpc.arguments), len(mpc.results) + len(mpc.R)
     return min(BATCH, max(BATCH_NUMBERS // ((mpc.horizon * size + 3) * (1 + size) * (4 + width)), 1))
 
 
@@ -53,7 +53,7 @@ class Sketch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def batches(self, mpc: Mpc) -> Iterator[tuple[Array, Array, NDArray[np.uint16], NDArray[np.floating]]]:
         """The cells' lower and upper corners (cell, state), labels and radii."""
-        require(len(self.cells.low) == len(mpc.Q), "its cells do not fit the plant")
+        require(len(self.cells.low) == len(mpc.arguments), "its cells do not fit the plant")
         _, low, high = self.cells.cover().marked()
         labels = np.frombuffer(self.labels, "<u2")
         radii = np.frombuffer(self.radii, np.uint8) * (mpc.error.radius / 256)
@@ -148,7 +148,7 @@ class Enclosure:
 
     def __init__(self, plan: Tube) -> None:
         self.plan, self.tape, self.derivatives = plan, guess_tape(plan), Derivatives(plan)
-        self.columns = self.tape.inputs - plan.width
+        self.columns = self.tape.inputs - len(plan.mpc.arguments)
 
     def guess(self, low: Array, high: Array, labels: NDArray[np.floating], method: Method) -> Guess:
         return enclosed(self.plan, self.tape, np.hstack([low, labels]), np.hstack([high, labels]), method)
@@ -183,7 +183,7 @@ def _shown(common: tuple[Enclosure, Curvature, Method], cells: tuple[Array, Arra
 
 
 def labels_of(enclosure: Enclosure, certificate: Regularity) -> NDArray[np.float32]:
-    width = enclosure.plan.width
+    width = len(enclosure.plan.mpc.arguments)
     heads = table(certificate.sketch.heads, width + len(enclosure.plan.mpc.R) * (1 + width)).astype(np.float32)
     return np.hstack([heads, certificate.tails.table(len(heads), enclosure.columns - heads.shape[1])])
 

@@ -6,6 +6,7 @@ A polynomial comes near it, and Banach's fixed-point theorem bounds the distance
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 from functools import reduce
 from operator import mul
 from typing import Annotated
@@ -24,7 +25,7 @@ from verifier.problem import functions as fn
 from verifier.problem.conditions import Condition, Every, defined, within
 from verifier.problem.derivatives import jacobian
 from verifier.problem.graph import Node, between, constant, rational, substitute, variable
-from verifier.problem.model import Mpc, boxes_of, names
+from verifier.problem.model import Imitation, Loop, Mpc, boxes_of, names
 
 MOST_DEGREE = 12
 GRID_CELLS = 4096
@@ -42,6 +43,13 @@ class RestCurve(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     radius: float
     rate: float
     partition: Partition
+
+
+def augmented(loop: Loop, guarantee: Imitation) -> tuple[Loop, Imitation]:
+    """law.md, setpoints: the same claim, with each setpoint as a further state that never changes."""
+    held = {name: variable(name) for name in names(loop.parameters)}
+    whole = replace(loop, states=loop.states + loop.parameters, parameters=(), next={**loop.next, **held})
+    return whole, replace(guarantee, start=guarantee.start and guarantee.start + loop.parameters)
 
 
 def monomials(mpc: Mpc, degree: int) -> list[Node]:

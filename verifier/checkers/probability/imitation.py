@@ -25,6 +25,7 @@ from verifier.checkers.mpc.coverage import RADIUS, misses
 from verifier.checkers.mpc.curvature import Curvature
 from verifier.checkers.mpc.mismatch import Missed
 from verifier.checkers.mpc.regularity import Enclosure, batch, needs_confined, table, tops
+from verifier.checkers.mpc.setpoints import augmented
 from verifier.checkers.mpc.tightening import needs_robust
 from verifier.checkers.mpc.tube import Design, tube
 from verifier.checkers.probability.trajectories import Task
@@ -75,8 +76,8 @@ class Comparison:
         bound, radius = plan.mpc.error, variable(RADIUS)
         most, least = size_bound(bound, errors) + radius, size(bound, errors) - radius
         self.enclosure, self.curvature, self._tape = enclosure, curvature, lower(data, watched=[most, -least])
-        self.mpc, self.width, self.method, self.depth = plan.mpc, plan.width, method, depth
-        self.labels, (self._low, high) = table(labels, enclosure.columns), ends(loop.states)
+        self.mpc, self.width, self.method, self.depth = plan.mpc, len(plan.mpc.arguments), method, depth
+        self.labels, (self._low, high) = table(labels, enclosure.columns), ends(plan.mpc.arguments)
         self._spans = high - self._low
         require(len(self.labels) <= MOST_LABELS, "it has too many labels")
 
@@ -152,7 +153,7 @@ def following(loop: Loop, comparison: Comparison, cells: Cover) -> Task:
 
 
 def task(loop: Loop, guarantee: Imitation, end: Imitated) -> tuple[Task, tuple[Premise, ...]]:
-    mpc = guarantee.mpc
+    mpc, (loop, _) = guarantee.mpc, augmented(loop, guarantee)
     comparison = Comparison(loop, Enclosure(tube(mpc, end.design)), end.curvature, end.labels, end.method, end.depth)
     cells = returning(loop, comparison, end.patch, end.steps, end.propagation)
     return following(loop, comparison, cells), (needs_robust(mpc, end.design), *needs_confined(mpc, end.curvature))

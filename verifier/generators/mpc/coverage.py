@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from verifier.bounds.flowpipes.flow import Flow, Scheme
 from verifier.checkers.mpc.coverage import Coverage
 from verifier.checkers.mpc.curvature import Curvature
 from verifier.checkers.mpc.regularity import Enclosure, Regularity
+from verifier.checkers.mpc.setpoints import augmented
 from verifier.checkers.mpc.tightening import Tightening
 from verifier.checkers.mpc.tube import Tube
 from verifier.generators.mpc.curvature import Chooser
 from verifier.generators.mpc.mismatch import ADVICE, SCANNED, Falsifier, Miss
-from verifier.generators.mpc.planner import Planner, Plans, has_interior, require_plannable
+from verifier.generators.mpc.planner import Planner, Plans, has_interior, require_plannable, rest_points
 from verifier.generators.mpc.regularity import Sketcher
-from verifier.generators.mpc.returns import Returns
+from verifier.generators.mpc.returns import Returns, projection
 from verifier.generators.mpc.tightening import find_tightening, not_assumed
 from verifier.generators.search.answer import Cause, Search, Shortfall
 from verifier.generators.search.resuming import stage
@@ -36,6 +37,8 @@ SAMPLES = 512
 """States at which the MPC is solved before a proof is tried."""
 STARTS, STEPS = 2048, 60
 """The cover grows first where so many trajectories from `from` go in so many steps."""
+RESTS = 1, 17, 5, 3
+"""By the number of setpoints: at so many values of each, the cover is refined around the rest point."""
 TRIALS = 192
 """The plans on which the second-order condition is tried."""
 NEARLY_AS_LARGE, FLOOR_FACTOR = 0.9, 3.0
@@ -56,7 +59,7 @@ def find_imitation(loop: Loop, guarantee: Imitation, budget: Budget) -> Search:
     try:
         with np.errstate(all="ignore"), budget.enforced():
             planner = Planner(plan)
-            imitation = _Imitation(loop, guarantee, planner, budget)
+            imitation = _Imitation(*augmented(loop, guarantee), planner, budget)
             found = imitation.search(all(failure.premise in guarantee.assume for failure in robust.shortfalls))
     except OutOfTime:
         late = ran_out("coverage", Cause.TIME, "before the law was enclosed on cells")
@@ -72,7 +75,7 @@ def curvature(
 ) -> tuple[Curvature | None, tuple[Shortfall, ...]]:
     """For the plans from these starts, with what is missing for the MPC's global optimum."""
     imitation = _Imitation(loop, guarantee, planner, budget)
-    plans = planner.solve(np.vstack([imitation.rest, starts[:TRIALS]]))
+    plans = planner.solve(np.vstack([imitation.rests, starts[:TRIALS]]))
     if not (chosen := imitation.curvatures(enclosure, plans := plans[plans.solved])[0]):
         return None, (NOT_REGULAR,)
     if chosen[0].everywhere:
@@ -101,9 +104,9 @@ class _Imitation:
     suspects: list[Array] = field(default_factory=list)
     """Starts at which a proof failed."""
 
-    @property
-    def rest(self) -> Array:
-        return np.array(self.planner.plan.design.rest.low)
+    @cached_property
+    def rests(self) -> Array:
+        return rest_points(self.planner.plan, RESTS[len(self.guarantee.mpc.setpoints)])
 
     @property
     def falsifier(self) -> Falsifier:
@@ -111,7 +114,9 @@ class _Imitation:
 
     def survey(self) -> tuple[Shortfall, ...]:
         """What samples say of the later premises, where a proof of them would be in vain."""
-        plans = self.planner.solve(np.random.default_rng(0).uniform(*ends(self.loop.states), (SAMPLES, len(self.rest))))
+        plans = self.planner.solve(
+            np.random.default_rng(0).uniform(*ends(self.loop.states), (SAMPLES, len(self.loop.states)))
+        )
         if not len((plans := plans[plans.solved]).cost):
             return ()
         slopes = np.linalg.norm(self.planner.sensitivities(plans)[:, : self.planner.count], 2, axis=(1, 2))
@@ -130,7 +135,7 @@ class _Imitation:
     def search(self, robust: bool) -> Search:
         """A proof is tried only if the MPC is `robust`. Unless that needs no assumption, a witness is looked for."""
         start, falsifier = self.guarantee.start, self.falsifier
-        asked = scatter(*ends(start), 64, np.random.default_rng(0)) if start else self.rest[None]
+        asked = scatter(*ends(start), 64, np.random.default_rng(0)) if start else self.rests
         nowhere, trusting = asked[:0], {"coverage", "global_optimum"} & {*self.guarantee.assume}
         if miss := falsifier.search(nowhere) if trusting else falsifier.worst(asked):
             return self._against(miss)
@@ -152,11 +157,12 @@ class _Imitation:
 
     def _prove(self, asked: Array) -> Search:
         rng, start = np.random.default_rng(0), self.guarantee.start
-        drawn = rng.uniform(*ends(self.loop.states), (2, SAMPLES, len(self.rest)))
-        nearer = self.rest + np.geomspace(0.01, 1, SAMPLES)[:, None] * (drawn[1] - self.rest)
+        drawn = rng.uniform(*ends(self.loop.states), (2, SAMPLES, len(self.loop.states)))
+        rests = np.resize(self.rests, drawn[1].shape)
+        nearer = rests + np.geomspace(0.01, 1, SAMPLES)[:, None] * (drawn[1] - rests)
         visited = self._visited(*ends(start)) if start else None
         for states in (drawn[0] if visited is None else np.vstack([asked, rng.choice(visited, SAMPLES)])), nearer:
-            plans = self.planner.solve(np.vstack([self.rest, states]))
+            plans = self.planner.solve(np.vstack([self.rests, states]))
             if len((good := plans[self.falsifier.errors(plans) < self.guarantee.mpc.error.radius]).cost) > SCANNED:
                 break
         if not len(good.cost):
@@ -222,10 +228,10 @@ class _Imitation:
         return ()
 
     def _within(self, enclosure: Enclosure, curvature: Curvature, visited: Array | None) -> Search:
-        width, notes = len(self.rest), dict[str, str]()
+        width, notes = len(self.loop.states), dict[str, str]()
         sketcher = Sketcher(self.loop, self.planner, enclosure, curvature, self.budget.share(SKETCH_SHARE))
         wanted, tree = ends(self.guarantee.start) if self.guarantee.start else None, sketcher.tree
-        sketcher.grow(self.rest, visited)
+        sketcher.grow(self.rests, visited, wanted)
         late = sketcher.budget.left < 0
 
         def unshown(reason: str, advice: str = ADVICE) -> tuple[Shortfall]:
@@ -252,7 +258,11 @@ class _Imitation:
             reason = f"the loop is not shown to stay in the {share} of the limits where the error is bounded"
             return Search((), unshown(reason), notes)
         steps = returns.tree.label[cells].astype(np.uint8).tobytes()
-        certificates = law, Coverage(law.design, law.sketch, law.method, starts, steps, scheme)
+        region = projection(self.guarantee.mpc, starts.cover()) if self.guarantee.mpc.setpoints else None
+        if region and not any(region.marks):
+            reason = "from no state is the loop shown to stay where the error is bounded at every setpoint"
+            return Search((), unshown(reason, f"narrow the setpoints, {ADVICE}"), notes)
+        certificates = law, Coverage(law.design, law.sketch, law.method, starts, steps, scheme, region)
         if wanted is None or starts.cover().worst(wanted[0][None], wanted[1][None])[0] < np.inf:
             return Search(certificates, notes=notes)
         points = scatter(*wanted, 4096, np.random.default_rng(0))

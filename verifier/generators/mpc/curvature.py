@@ -50,7 +50,7 @@ class Chooser:
         points = np.clip(guess.points + np.array([-pad, pad]), low, high)
         self.guess = Guess(**vars(guess) | {"points": points, "violation": np.zeros(len(plans.cost))})
         rest, cost = plan.resting.mean(axis=0), np.array(plan.design.cost)
-        drive = self._at(rest[None], np.zeros((1, width)))[0][0][:, width:]
+        drive = self._at(rest[None], np.zeros((1, len(plan.mpc.results))))[0][0][:, width:]
         step = np.array(plan.mpc.R) + drive.T @ cost @ drive + np.array(plan.mpc.rate_penalty or 0.0)
         self._base = np.append(STATE_SHARE * _diagonal_below(cost), _diagonal_below(step))
 
@@ -78,7 +78,7 @@ class Chooser:
         """Each halves the axis along which the derivatives then change the most, in the units of the moduli."""
         width, rng, (low, high) = self.plan.width, np.random.default_rng(0), self.plan.limits[:, 0]
         points, scales = rng.uniform(low, high, (64, len(low))), np.sqrt(self._base)
-        costates = rng.choice(np.nan_to_num(self.guess.costates[0]).reshape(-1, width), len(points))
+        costates = rng.choice(np.concatenate(np.nan_to_num(self.guess.costates[0])), len(points))
         changes, found = [], []
         for axis in np.eye(len(low), dtype=bool):
             (a, b), (c, d) = (self._at(np.where(axis, end, points), costates) for end in (low, high))

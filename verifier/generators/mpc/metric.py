@@ -61,8 +61,8 @@ class Plant:
         self.mpc, self.width, self.box = mpc, len(plant.states), plant.states + plant.inputs
         self.low, self.high = ends(self.box)
         self._step = Evaluator(plant.dynamics())
-        self._excesses = Evaluator(excesses := [atom.excess for atom in mpc.constraints])
-        self._slopes = Evaluator([x for row in jacobian([*plant.dynamics(), *excesses], names(self.box)) for x in row])
+        self._excesses = Evaluator(mpc.results[self.width :])
+        self._slopes = Evaluator([x for row in jacobian(mpc.results, names(self.box)) for x in row])
 
     def at(self, evaluator: Evaluator, points: Array) -> Array:
         team().poll()

@@ -12,7 +12,7 @@ from verifier.checkers.claims import Certificate, Rejected
 from verifier.checkers.mpc.mismatch import CheaperPlan, Mismatch, excluded, reached
 from verifier.checkers.mpc.regularity import POINT, Enclosure
 from verifier.generators.mpc.curvature import Chooser
-from verifier.generators.mpc.planner import Planner, Plans
+from verifier.generators.mpc.planner import Planner, Plans, rest_points
 from verifier.generators.mpc.regularity import FLOOR, Sketcher
 from verifier.generators.search.answer import Cause, Shortfall
 from verifier.generators.search.arrays import matrix, vector
@@ -105,7 +105,7 @@ class Falsifier:
     def search(self, suspects: Array) -> Miss | None:
         """From the `suspects`, which are starts, and from all over `from`; without that, from the reference."""
         if not self.guarantee.start:
-            return self.worst(np.array([self.planner.plan.design.rest.low]), STEPS, scan=True)
+            return self.worst(rest_points(self.planner.plan, 3), STEPS, scan=True)
         low, high = ends(self.guarantee.start)
         starts = np.vstack([suspects, scatter(low, high, 1024, np.random.default_rng(0))])
         starts, _ = climb(

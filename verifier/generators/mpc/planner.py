@@ -20,7 +20,7 @@ from verifier.bounds.threads import portion, spread, team
 from verifier.checkers.mpc.tube import Design, Tube, stage_weights, tube
 from verifier.generators.mpc.copies import Copies
 from verifier.generators.mpc.metric import Plant
-from verifier.generators.mpc.setpoints import setpoint_grid
+from verifier.generators.mpc.setpoints import Rests, setpoint_grid
 from verifier.generators.mpc.terminal import find_design
 from verifier.generators.search.answer import Shortfall
 from verifier.problem.errors import BadInput
@@ -287,7 +287,7 @@ class Planner:
             close = np.isfinite(self.costs(states[again], second[2], NEARLY_FEASIBLE))
             near = again[close]
             third = self._attempt(self._newton, states[near], low[near], high[near], second[2][close])
-            trials = np.stack([second[2], guess[again]])
+            trials = np.clip([second[2], guess[again]], self.least, self.most)
             costs = np.stack([self.costs(states[again], inputs) for inputs in trials])
         found[1][again], found[2][again] = costs.min(axis=0), trials[costs.argmin(axis=0), range(len(again))]
         for rows, results in ((again, second), (near, third)):
@@ -357,6 +357,12 @@ class Planner:
         inputs = rows[:, :, 0] + np.einsum("pij,pj->pi", rows[:, :, 1:], states - labels[:, :width])
         limited = each(self._limited, states, np.clip(inputs, self.least, self.most))[0]
         return np.maximum(self.low - limited, limited - self.high)
+
+
+def rest_points(plan: Tube, count: int) -> Array:
+    """Rows of the law's arguments: the states at rest, at so many values of each setpoint."""
+    setpoints = setpoint_grid(plan.mpc, count)
+    return np.hstack([Rests(plan.mpc, plan.reference[: plan.width])(setpoints), setpoints])
 
 
 def has_interior(plan: Tube) -> bool:

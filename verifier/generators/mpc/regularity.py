@@ -18,7 +18,7 @@ from verifier.checkers.mpc.regularity import POINT, Enclosure, Regularity, Sketc
 from verifier.checkers.propagation import Mask
 from verifier.generators.mpc.planner import Planner, Plans
 from verifier.generators.search.driver import TreeRefinement
-from verifier.generators.search.tree import Nodes, Tree
+from verifier.generators.search.tree import Box, Nodes, Tree
 from verifier.problem.digits import percent
 from verifier.problem.graph import Array
 from verifier.problem.model import Loop, ends
@@ -206,12 +206,12 @@ class Sketcher(TreeRefinement):
         around = np.maximum(low - pad, tree.low[0]), np.minimum(high + pad, tree.high[0])
         return tree.cover(marks.astype(float)).worst(*around) > 0
 
-    def grow(self, anchor: Array, visited: Array | None) -> None:
-        """Level by level, always around `anchor`. Once the edge stops paying, only holes are split.
+    def grow(self, anchors: Array, visited: Array | None, wanted: Box | None) -> None:
+        """Level by level, always around the `anchors`. Once the edge stops paying, only holes are split.
 
-        If only the `visited` states matter, cells are split around those instead.
+        If only the `visited` states matter, cells are split around those and around the starts `wanted` instead.
         """
-        self._anchor, self._visited = anchor, visited
+        self._anchors, self._visited, self._wanted = anchors, visited, wanted
         self.run()
 
     def status(self) -> str:
@@ -221,18 +221,19 @@ class Sketcher(TreeRefinement):
     def evaluate(self, cells: Nodes) -> Nodes:
         tree, depth, (cells, loads) = self.tree, self.round, self._level(cells)
         chance, promising, covered = tree.value < np.inf, loads < 1, tree.proved()
-        chance[cells[promising]] = chance[centre := tree.descend(0, self._anchor[None])] = True
+        chance[cells[promising]] = chance[centre := tree.descend(0, self._anchors)] = True
         if depth < EDGE or not covered:
             kept = self._beside(cells, chance) | (depth < BLIND)
         elif tree.volumes(cells[promising]).sum() > LEAST_GAIN * covered:
             kept = promising
         else:
             kept = promising & ~self._beside(cells, ~chance)
-        if self._visited is not None and depth >= BLIND:
+        if self._visited is not None and self._wanted and depth >= BLIND:
             seen = np.isin(np.arange(len(chance)), tree.descend(0, self._visited))
+            seen |= ((tree.low <= self._wanted[1]) & (tree.high >= self._wanted[0])).all(axis=1)
             near = self._beside(cells, seen) if depth <= EDGE else True  # beyond, cells outnumber the states
             kept = near & (promising | (kept & (depth < EDGE)))
-        kept = kept | (cells == centre)
+        kept = kept | np.isin(cells, centre)
         most = MOST_CELLS // 2 if depth < DEEPEST and self.planner.solves <= MOST_SOLVES else 0
         return cells[kept][np.argsort(loads[kept], kind="stable")[:most]]
 

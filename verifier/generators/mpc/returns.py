@@ -14,12 +14,13 @@ import numpy as np
 
 from verifier.bounds.flowpipes.flow import BATCH, Flow
 from verifier.bounds.sets.cover import Cover
-from verifier.checkers.propagation import Mask, ReachSets, covered
+from verifier.checkers.mpc.coverage import with_setpoints
+from verifier.checkers.propagation import Mask, Patch, ReachSets, covered
 from verifier.generators.search.driver import TreeRefinement
 from verifier.generators.search.tree import Box, Nodes, Tree
 from verifier.problem.digits import percent
 from verifier.problem.graph import Array
-from verifier.problem.model import ends
+from verifier.problem.model import Mpc, ends
 from verifier.runtime.budget import Budget, OutOfTime
 from verifier.simulation.simulator import Simulator
 
@@ -92,3 +93,17 @@ class Returns(TreeRefinement):
                     boxes[at + cell] = np.stack([sets.low[:, :width], sets.high[:, :width]], axis=1)
                     tree.label[some[cell]] = reach.periods[cell]
         return boxes
+
+
+def projection(mpc: Mpc, starts: Cover) -> Patch:
+    """The states that are among these starts with every value of the setpoints."""
+    tree, cells, widths = Tree(*ends(mpc.plant.states)), np.zeros(1, int), (starts.high - starts.low).T
+    marked = [replace(starts, value=np.where(starts.value < np.inf, -side, -np.inf)) for side in widths[: len(mpc.Q)]]
+    while len(cells):
+        boxes = with_setpoints(mpc, tree.low[cells], tree.high[cells])
+        tree.value[cells] = starts.worst(*boxes)
+        narrowest = -np.transpose([each.worst(*boxes) for each in marked])
+        ratios = (tree.high[cells] - tree.low[cells]) / narrowest
+        partly = (tree.value[cells] == np.inf) & (ratios.max(axis=1) > 1.5)
+        cells = tree.split(cells[partly], ratios[partly].argmax(axis=1))
+    return tree.patch()[0]

@@ -90,7 +90,8 @@ def _following(
         if step >= len(run.times) or not good.any() or (steps and budget.left < 1):
             break
         states, inputs = (
-            np.stack([run.values[r.name][step, good] for r in it], axis=1) for it in (loop.states, loop.inputs)
+            np.stack([run.values[r.name][step, good] for r in it], axis=1)
+            for it in (guarantee.mpc.arguments, loop.inputs)
         )
         plans, steps = planner.solve(states), steps + 1
         good[good] = plans.solved & (guarantee.mpc.error.share(inputs - plans.inputs[:, : len(loop.inputs)]) <= 1)

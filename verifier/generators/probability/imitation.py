@@ -13,10 +13,12 @@ import msgspec
 import numpy as np
 
 from verifier.bounds.flowpipes.flow import Scheme
+from verifier.bounds.taylor_models import kernel
 from verifier.bounds.taylor_models.kernel import Sets
 from verifier.checkers.claims import Rejected
 from verifier.checkers.mpc.curvature import Curvature
 from verifier.checkers.mpc.regularity import Enclosure
+from verifier.checkers.mpc.setpoints import augmented
 from verifier.checkers.mpc.tightening import Tightening
 from verifier.checkers.mpc.tube import Tube
 from verifier.checkers.probability import imitation
@@ -27,7 +29,7 @@ from verifier.checkers.probability.sequential import MOST_DRAWS, Fate, Tally, as
 from verifier.checkers.probability.trajectories import Attempt, Follower, Trials
 from verifier.checkers.propagation import Indices, Mask, Patch, Propagation
 from verifier.generators.mpc.coverage import TIGHTENING_SHARE, curvature
-from verifier.generators.mpc.planner import Planner, has_interior
+from verifier.generators.mpc.planner import Planner, has_interior, rest_points
 from verifier.generators.mpc.regularity import BACKOFF, FLOOR, law_method
 from verifier.generators.mpc.tightening import find_tightening
 from verifier.generators.probability.attractor import Ending
@@ -37,7 +39,7 @@ from verifier.generators.search.resuming import stage
 from verifier.generators.search.schemes import tune
 from verifier.generators.search.tree import uniform_splits
 from verifier.problem.graph import Array
-from verifier.problem.model import Imitation, Loop, ends
+from verifier.problem.model import Imitation, Loop, boxes_of, ends, names
 from verifier.runtime.budget import Budget, OutOfTime
 from verifier.simulation import trajectories
 from verifier.simulation.rollout import Rollout
@@ -50,7 +52,8 @@ PATCH_SHARES = 0.1 * 3.0 ** -np.arange(6)
 """Of the limits, the half-widths of the patches that are tried. Samples reach a large one sooner."""
 NOISE_FACTOR = 2.0
 """A patch is at least this many times as wide as what the noise reaches in simulation."""
-MOST_HALVINGS = 6
+MOST_HALVINGS, SETPOINT_HALVINGS = 6, 3
+"""Of a patch, and how many more for each setpoint."""
 FIRST_SOLVES = 8
 """Of the boxes that no label decides, so many are solved for at first; then twice as many of those still left."""
 MOST_BYTES = 24 << 20
@@ -101,6 +104,7 @@ class Labeller(Comparison):
 
 
 def find_labels(loop: Loop, guarantee: Imitation, starts: Array, budget: Budget) -> Ending:
+    loop, guarantee = augmented(loop, guarantee)
     search = partial(find_tightening, guarantee.mpc, assume=guarantee.assume, share=TIGHTENING_SHARE)
     found = stage("tightening", search, budget)
     design = next((each.design for each in found.certificates if isinstance(each, Tightening)), None)
@@ -128,26 +132,34 @@ def find_labels(loop: Loop, guarantee: Imitation, starts: Array, budget: Budget)
 
 
 def _patch(loop: Loop, labeller: Labeller) -> Imitated | None:
-    """The largest box around the loop's own rest point that returns, in as few cells as will do. It has no labels."""
-    design, width, (floor, ceiling) = labeller.planner.plan.design, labeller.width, ends(loop.states)
-    noise = trajectories.disturbances(loop, "extreme", 64, np.random.default_rng(0))
-    passed = np.concatenate(
-        Rollout(Simulator(loop), np.tile(design.rest.low[:width], (64, 1)), noise).trace(STEPS)[0][STEPS // 2 :]
-    )
-    centre, least = passed.min(axis=0) / 2 + passed.max(axis=0) / 2, NOISE_FACTOR * np.ptp(passed, axis=0) / 2
+    """The largest patch around the loop's own rest points that returns, in as few cells as will do, with no labels."""
+    plan, width = labeller.planner.plan, labeller.width
+    rests = np.resize(rest_points(plan, 4), (64, width))
+    noise = trajectories.disturbances(loop, "extreme", len(rests), np.random.default_rng(0))
+    passed = (Rollout(Simulator(loop), rests, noise).trace(STEPS)[0][STEPS // 2 :] - rests)[..., : plan.width]
+    lowest, highest = passed.min(axis=(0, 1)), passed.max(axis=(0, 1))
+    shift, least, spans = lowest / 2 + highest / 2, NOISE_FACTOR * (highest - lowest) / 2, np.ptp(ends(loop.states), 0)
     propagation, known = Propagation(Scheme(2 if width <= 4 else 1, 200, 8 * width + 8)), labeller.labels
-    reaches = dict.fromkeys(vector(np.maximum(share * (ceiling - floor), least)) for share in PATCH_SHARES)
-    for depth in dict.fromkeys([0, min(width, MOST_HALVINGS), MOST_HALVINGS]):
-        splits = uniform_splits(depth, width)
+    reaches = dict.fromkeys(vector(np.maximum(share * spans[: plan.width], least)) for share in PATCH_SHARES)
+    deepest = [MOST_HALVINGS + SETPOINT_HALVINGS * count for count in range(len(plan.mpc.setpoints) + 1)]
+    for depth in dict.fromkeys([0, min(width, MOST_HALVINGS), *deepest]):
         for reach in reaches:
-            patch, labeller.labels = (
-                Patch(vector(centre - reach), vector(centre + reach), splits, b"\1" * 2**depth),
-                known,
-            )
+            patch, labeller.labels = _around(plan, np.array([shift - reach, shift + reach]), depth), known
             with suppress(Rejected):
                 imitation.returning(loop, labeller, patch, STEPS, propagation)
-                return Imitated(design, labeller.curvature, b"", labeller.method, DEPTH, patch, STEPS, propagation)
+                return Imitated(plan.design, labeller.curvature, b"", labeller.method, DEPTH, patch, STEPS, propagation)
     return None
+
+
+def _around(plan: Tube, offsets: Array, depth: int) -> Patch:
+    """The cells of this depth that have states within these two rows of offsets from the rest point of their own."""
+    width, setpoints = plan.width, plan.mpc.setpoints
+    low, high = np.hstack([plan.resting[:, :width] + offsets, ends(setpoints)])
+    whole = Patch(vector(low), vector(high), uniform_splits(depth, len(low)), b"\1" * 2**depth)
+    _, low, high = whole.cover().marked()
+    least, most = kernel.enclose(plan.reference[:width], boxes_of(names(setpoints), low[:, width:], high[:, width:]))
+    near = (low[:, :width] <= most + offsets[1]) & (least + offsets[0] <= high[:, :width])
+    return msgspec.structs.replace(whole, marks=near.all(axis=1).tobytes())
 
 
 def _learn(loop: Loop, guarantee: Imitation, labeller: Labeller, end: Imitated, budget: Budget) -> None:

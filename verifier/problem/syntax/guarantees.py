@@ -263,8 +263,6 @@ def _planned(entry: _Entry) -> RobustMpc | Imitation:
         raise BadInput(f"kind = {shown(entry.keys['kind'])} is about an MPC; add an [mpc] table")
     if entry.keys["kind"] == "robust_mpc":
         return RobustMpc(name=entry.name, mpc=entry.mpc)
-    if entry.mpc.constraints or entry.mpc.setpoints:
-        raise BadInput('`imitation` does not take an MPC with constraints or setpoints; ask for "robust_mpc"')
     if not entry.mpc.error.radius:
         raise BadInput("no controller can be shown to have no error at all; raise mpc.approximation_error above zero")
     start = entry.start() if "from" in entry.keys else None

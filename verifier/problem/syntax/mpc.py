@@ -1,12 +1,16 @@
 """The `[mpc]` table: the robust MPC that a controller imitates. See docs/mpc.md."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice, product
 
 from flint import fmpq, fmpq_mat
 
+from verifier.problem import functions as fn
 from verifier.problem.conditions import Atom, Condition, Every, atoms
 from verifier.problem.errors import BadInput, shown
-from verifier.problem.graph import Node, Op, constant, substitute, variable, variables
+from verifier.problem.graph import Node, Op, constant, substitute, variable, variables, weighted_sum
 from verifier.problem.model import CLOCK, Bound, Loop, Mpc, Range, Rows, middles, names
 from verifier.problem.syntax.declarations import fixed
 from verifier.problem.syntax.expressions import meaning
@@ -146,10 +150,23 @@ def _constraints(value: object, loop: Loop, scope: Scope) -> tuple[Atom, ...]:
                 raise BadInput(f"an optimal plan may lie on the edge of {shown(atom.text)}; write <= or >=")
             if not (used := variables([atom.excess])) or used - {*names(loop.states + loop.inputs)}:
                 raise BadInput(f"{shown(atom.text)} has to vary with the states and inputs, and with nothing else")
-            found.append(atom)
+            found += [replace(atom, excess=piece) for piece in islice(_pieces(atom.excess), MOST_CONSTRAINTS + 1)]
     if len(found) > MOST_CONSTRAINTS:
-        raise BadInput(f"an MPC has at most {MOST_CONSTRAINTS} comparisons here; leave some out")
+        raise BadInput(f"an MPC has at most {MOST_CONSTRAINTS} comparisons, each `abs` doubling one; leave some out")
     return tuple(found)
+
+
+def _pieces(node: Node, sign: float = 1.0, depth: int = 4) -> Iterator[Node]:
+    """Nodes whose largest is this one, or whose least for the sign -1. So `abs` and `max` leave no kink in a bound."""
+    if depth and node.op is Op.SUM:
+        terms = zip(node.args, node.data[1:], strict=True)
+        choices = [[*islice(_pieces(x, math.copysign(1, sign * w), depth - 1), MOST_CONSTRAINTS + 1)] for x, w in terms]
+        yield from (weighted_sum(args, node.data[1:], node.data[0]) for args in product(*choices))
+    elif depth and sign > 0 and (node.op is Op.MAXIMUM or (node.op is Op.KINK and node == fn.absolute(node.args[0]))):
+        for side in node.args[:2] if node.op is Op.MAXIMUM else (node.args[0], -node.args[0]):
+            yield from _pieces(side, sign, depth - 1)
+    else:
+        yield node
 
 
 def _weights(keys: Table, key: str, size: int, scope: Scope, strict: bool) -> Rows:
