@@ -52,7 +52,8 @@ def test_a_search_that_is_nearly_done_goes_on_past_its_cells(monkeypatch):
     ripple = "20*(sin(x + y)**2 + cos(x + y)**2 - 1)"
     problem = stated({"x": f"0.8*y + {ripple}", "y": "-0.8*x"}, keys, "", "[-2, 2]")
     [whole] = find_decrease(*problem, UNLIMITED).certificates
-    assert (visited := len(whole.partition.splits)) > 500
+    visited = len(whole.partition.splits)
+    assert visited > 500
     monkeypatch.setattr(partitions, "SMALL_CELLS", 3 * visited // 4)
     assert find_decrease(*problem, UNLIMITED).certificates == (whole,)
     monkeypatch.setattr(partitions, "SMALL_CELLS", visited // 100)

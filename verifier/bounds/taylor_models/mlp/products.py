@@ -6,7 +6,18 @@ outputs, then by input, and then by block. Its entries are float32, since memory
 
 from typing import Any, NamedTuple
 
-from verifier.bounds.taylor_models.lanes import WIDTH, Places, Rows, fma, inlined, kernel, many_registers, peek, singles, splat
+from verifier.bounds.taylor_models.lanes import (
+    WIDTH,
+    Places,
+    Rows,
+    fma,
+    inlined,
+    kernel,
+    many_registers,
+    peek,
+    singles,
+    splat,
+)
 
 GROUP, PANEL = 4, 4
 """Up to so many blocks of outputs are computed at a time, and so many rows of each, in registers."""
