@@ -184,3 +184,12 @@ def test_faces_hold_no_part_of_an_unmarked_cell(right, left, fits):
     patch = replace(interval(-1.0, 1.0, 3), marks=b"\0\1\1\1\1\1\1\0", faces=((1.0, right - 1e-9), (-1.0, left - 1e-9)))
     with nullcontext() if fits else pytest.raises(Rejected, match="not in its patch"):
         within_faces(Propagation(scheme(loop)).flow(loop, TRUE), patch)
+
+
+@pytest.mark.parametrize("side", [-1.0, 1.0])
+def test_a_state_on_a_face_or_on_the_box_is_not_in_the_interior(side):
+    loop, _ = problem({"x": "x/2"})
+    flow, states = Propagation(scheme(loop)).flow(loop, TRUE), side * np.array([[-1.0], [-0.99], [0.24], [0.25]])
+    patch = interval(-1.0, 1.0, 2, [1, 1, 1, 0][:: int(side)])
+    within = within_faces(flow, replace(patch, faces=((side, 0.25),)))
+    assert within(flow.start(states, states)).tolist() == [False, True, True, False]

@@ -217,9 +217,9 @@ def test_the_gain_from_an_error_is_that_of_the_steepest_direction():
 @pytest.mark.parametrize("width", [0.0, 2.0**-10])
 def test_the_final_level_is_strictly_above_the_theorems_number(monkeypatch, width):
     """For a cone with a noise of 1/2 in one state, that is s (2 s + 1) times the error, where s is the steepness."""
+    loop, _, _, (*_, core) = audited("discrete")
     monkeypatch.setattr(rounding, "_steepest", lambda form: arb(1, width))
     monkeypatch.setattr(rounding, "step_error", lambda *given: 0.125)
-    loop, _, _, (*_, core) = audited("discrete")
     local = neighbourhood(loop, core.bounds.domain)[0]
     least = (1 + width) * (3 + 2 * width) / 8
     assert least < rounding.final_level(local, core.bounds, core.P, 0.0, 0.5, b"\0") < 1.001 * least

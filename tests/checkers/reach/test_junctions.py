@@ -5,6 +5,8 @@ import pytest
 
 from tests.loops import judged, read, scheme, source, stated, tree
 from verifier import audit_problem
+from verifier.checkers import registry
+from verifier.checkers.claims import Rejected
 from verifier.checkers.reach.flowpipes import Flowpipe, Junction, Tube
 from verifier.generators.reach import splitting
 from verifier.report.plots import tubes
@@ -51,6 +53,37 @@ def test_a_junction_serves_only_sets_that_are_in_it_at_its_own_instant(junctions
 @pytest.mark.parametrize("junction", [(6, WIDE), (9, WIDE), (2, (0.3, -0.3)), (2, (-np.inf, np.inf))])
 def test_a_junction_that_does_not_fit_is_refused(junction):
     assert proves("", (5, WIDE)) and not proves("", junction)
+
+
+def on_a_plane(keys, *junctions):
+    starts = "from = {x = [-1, 1], y = [-1, 1]}"
+    loop, guarantee = stated({"x": "x/2", "y": "y/2"}, f'kind = "reach"; horizon = 6; {starts}; {keys}')
+    boxes = tuple(Junction(2, low, high, 0) for low, high in junctions)
+    return registry.check(loop, guarantee, Tube((1.0, 1.0), tree(0), b"\1", (scheme(loop),), junctions=boxes))
+
+
+@pytest.mark.parametrize(
+    ("claim", "low", "high"),
+    [
+        ("x >= -0.01", (-0.1, -0.3), (0.3, 0.3)),
+        ("y >= -0.01", (-0.3, -0.1), (0.3, 0.3)),
+        ("y <= 0.01", (-0.3, -0.3), (0.3, 0.1)),
+    ],
+)
+def test_a_set_that_passes_one_face_of_a_junction_is_followed_on(claim, low, high):
+    """The claim is true from the junction, and false from the starts."""
+    with pytest.raises(Rejected, match="one of its cells"):
+        on_a_plane(f"finally = '{claim}'", (low, high))
+
+
+@pytest.mark.parametrize(
+    "wrong", [((-0.3,), (0.3, 0.3)), ((-0.3, -0.3), (0.3,)), ((-0.3,), (0.3,)), ((-0.3, 0.3), (0.3, -0.3))]
+)
+def test_every_junction_has_an_interval_for_every_state(wrong):
+    right = (-0.3, -0.3), (0.3, 0.3)
+    assert on_a_plane("", right)
+    with pytest.raises(Rejected, match="a junction does not fit"):
+        on_a_plane("", right, wrong)
 
 
 def test_a_junction_answers_for_every_parameter_value():
