@@ -57,10 +57,10 @@ def held(law, period=None, limits="[-100, 100]"):
     return f'[inputs]\nu = {limits}\n[controller]\nu = "{law}"\n' + (f"[plant]\nperiod = {period}\n" if period else "")
 
 
-def scheme(loop, halvings=3, order=4, flat=False, room=24, polynomial=2):
+def scheme(loop, halvings=3, order=4, flat=False, kept=24, polynomial=2):
     """Taylor steps of this order, and then of order two for cells that meet a kink."""
     rungs = [Subdivision(halvings, Rule(order, 0.2, 0.01, flat)), Subdivision(halvings + 2, Rule(2, 0.5, 0.1, flat))]
-    return Scheme(polynomial, 16, room, tuple(rungs) if loop.derivative else (), 8, (1.0,) * len(loop.derivative))
+    return Scheme(polynomial, 16, kept, tuple(rungs) if loop.derivative else (), 8, (1.0,) * len(loop.derivative))
 
 
 def tree(depth, width=1):

@@ -71,7 +71,6 @@ def test_an_agent_to_a_report_in_a_dozen_lines():
 
 
 def test_a_casadi_model_through_training_to_a_report():
-    pytest.importorskip("torch")
     built = runpy.run_path("casadi_model.py")["result"]
     assert verifier.check_bundle("cart.audit", problem=built.problem).verdict == "proved"
     assert "could not be drawn" not in Path("cart.audit/report.html").read_text()

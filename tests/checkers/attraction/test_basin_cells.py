@@ -57,7 +57,7 @@ def test_cells_may_land_in_cells_that_arrive_sooner():
 
 @pytest.mark.parametrize("plant", [{"x": "x"}, {"x": "-x"}, {"x": "clip(2*x, -0.9, 0.9)"}, {"x'": "0*x"}])
 @pytest.mark.parametrize(("steps", "arrivals"), [(0, 0), (0, 5), (1, 1), (1, 10**7), (2, 4)])
-def test_cells_cannot_lean_on_each_other_in_a_circle(plant, steps, arrivals):
+def test_cells_cannot_rest_on_each_other_in_a_circle(plant, steps, arrivals):
     loop, guarantee = problem(plant)
     assert not finding(loop, guarantee, basin(loop, steps, (arrivals,) * 8)).regions
 
