@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 import pytest
 
+from tests.bounds.trials import network
 from verifier.bounds.sets import partition
 from verifier.bounds.sets.partition import Method, Partition, cells, obligation, slack, subtrees
 from verifier.bounds.taylor_models import kernel
@@ -131,3 +132,15 @@ def test_a_task_on_a_thread_can_spread_work_of_its_own():
 
     with workers(2):
         assert list(spread(inner, 2, range(30))) == [count * (count - 1) for count in range(30)]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "width", "compared", "linear"),
+    [(3, 24, False, True), (3, 64, False, False), (3, 64, True, True), (3, 128, True, False), (9, 128, False, True)],
+)
+def test_a_wide_network_of_few_inputs_gets_taylor_models(inputs, width, compared, linear):
+    box = [Range(f"x{i}", -1.0, 1.0) for i in range(inputs)]
+    first, second = network(np.random.default_rng(0), fn.relu, [width, 2], nodes=[variable(r.name) for r in box])
+    condition = at_most(first - second if compared else first, 1e3)
+    found = bisection.prove(condition, box, UNLIMITED, linear=True)
+    assert found.method.linear == linear and slack(condition, box, found) > 0

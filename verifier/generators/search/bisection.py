@@ -16,7 +16,7 @@ from verifier.bounds.sets.partition import Method, Obligation, Partition, Task, 
 from verifier.generators.search.answer import Cause
 from verifier.generators.search.arrays import middle
 from verifier.generators.search.linear import LINEAR, MOST_AXES, linear_step, suits
-from verifier.generators.search.methods import methods
+from verifier.generators.search.methods import methods, outruns_linear_bounds
 from verifier.generators.search.subtrees import Batch, DepthFirst, Step
 from verifier.generators.search.tree import halves_along
 from verifier.problem.conditions import Condition
@@ -69,10 +69,10 @@ def prove(
 ) -> Partition | Stuck:
     """`bisect` with a method that suits the condition, which with `quadratic` is taken to be close to one.
 
-    With `linear`, a piecewise linear one gets linear bounds, and Taylor models only where those leave no margin.
+    With `linear`, a piecewise linear one may get linear bounds, and then Taylor models only where those leave no margin.
     """
     task = obligation(condition, box)
-    if linear and suits(task):
+    if linear and not outruns_linear_bounds(task) and suits(task):
         found = _bisect(task, budget, LINEAR, most, falsifier)
         if not isinstance(found, Stuck) or found.cause in (Cause.TIME, Cause.CELLS):
             return found

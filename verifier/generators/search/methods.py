@@ -85,6 +85,18 @@ def mlps_pay(roots: Sequence[Node], narrow: int = NARROW) -> bool:
     return not compared and any(max(widths) > narrow for widths in mlps)
 
 
+def outruns_linear_bounds(task: Obligation) -> bool:
+    """Whether Taylor models should prove a piecewise linear condition sooner, though on more cells.
+
+    Linear bounds cost the cube of the unstable neurons. They earn that back with many inputs, and where the outputs of
+    a narrow network are compared, whose errors cancel.
+    """
+    if len(task.axes) > FEW_AXES or not mlps_pay([task.violation], WHOLE):
+        return False
+    mlps = [row.args[0].data for row in mlp_outputs([task.violation]).values()]
+    return all(len(mlp.outputs) == 1 or max(mlp.widths) >= WIDE for mlp in mlps)
+
+
 def _has_layer(nodes: Sequence[Node], narrow: int) -> bool:
     return any(len(node.args) > narrow and node.op is Op.LAYER for node in nodes)
 
