@@ -19,6 +19,7 @@ from verifier.bounds.taylor_models.lanes import (
     inlined,
     kernel,
     larger,
+    many_registers,
     peek,
     places_at,
     poke,
@@ -44,22 +45,26 @@ WORK_PER_THREAD = 40_000
 
 @kernel
 def _layer(work: Rows, operands: Any, count: int, height: int, weights: Rows, column: Rows) -> None:
-    """As `arithmetic.layer`, but two blocks of outputs at a time, and without the inputs that are zero in all lanes."""
+    """As `arithmetic.layer`, but without the inputs that are zero in all lanes, and two blocks of outputs at a time if
+    the registers hold them.
+    """
     used, outs, biases = 0, operands + count, weights + 2 * arithmetic.span(height, count)
     for k in range(count):
         x = column[2 * used] = work[operands[k]]
         poke(column + (2 * used + 1), 0, float(BLOCK * k))
         used += some(~(x == 0.0))
-    for block in range(0, height, 2 * BLOCK):
+    for block in range(0, height, 2 * BLOCK if many_registers() else BLOCK):
         other = min(block + BLOCK, (height - 1) // BLOCK * BLOCK)
         first = second = (splat(0.0), splat(0.0), splat(0.0), splat(0.0))
         for k in range(used):
             x, at = column[2 * k], int(peek(column + (2 * k + 1), 0))
             first = _accumulate(first, x, weights, block * count + at)
-            second = _accumulate(second, x, weights, other * count + at)
+            if many_registers():
+                second = _accumulate(second, x, weights, other * count + at)
         for j in range(BLOCK):
             work[outs[block + j]] = first[j] + peek(biases, block + j)
-            work[outs[other + j]] = second[j] + peek(biases, other + j)
+            if many_registers():
+                work[outs[other + j]] = second[j] + peek(biases, other + j)
 
 
 @inlined
