@@ -8,7 +8,8 @@ import re
 import sys
 import time
 
-from benchmarks.sections import SECTIONS, measure, warm_up
+from benchmarks import clock
+from benchmarks.sections import ON_ONE_CORE, SECTIONS, measure, warm_up
 
 
 def main() -> int:
@@ -18,9 +19,14 @@ def main() -> int:
     )
     parser.add_argument("sections", nargs="*", metavar="SECTION", default=SECTIONS)
     parser.add_argument("--only", type=re.compile, default="", metavar="REGEX", help="the rows whose names match")
+    parser.add_argument("--processor-time", action="store_true", help="on one core, for a busy machine with Linux")
     arguments, failed = parser.parse_args(), False
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"no section is named {', '.join(sorted(unknown))}; choose from {', '.join(SECTIONS)}")
+    if arguments.processor_time:
+        if others := set(arguments.sections) - ON_ONE_CORE:
+            parser.error(f"--processor-time does not serve {', '.join(sorted(others))}; name other sections")
+        clock.choose()
     warm_up()
     for name in arguments.sections:
         print(f"\n## {name}", flush=True)

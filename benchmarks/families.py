@@ -58,15 +58,19 @@ def write_problem(
         "lipschitz": f'function = "policy({vector})"',
         "lyapunov": f'function = "{" + ".join(f"{x}**2" for x in names)}"\nlevels = [0.01, 0.9]\nrate = 0.01',
         "reach": f'horizon = {horizon}\nfrom = {{ {starts} }}\nfinally = "abs(x0) < 0.01"',
+        "property": f'holds = "abs(policy({vector})) <= 2"',
+        "safety": 'always = "x0 <= 0.8"',
         "stability": f"near = {{ {', '.join(f'{x} = 0' for x in names)} }}",
     }
+    keys["probability"] = f"{keys['reach']}\nprobability = 0.99"
+    guarantee = ["[guarantees.main]", f'kind = "{"reach" if kind == "probability" else kind}"', keys[kind]]
     moves = [f"(A @ [{vector}])[{i}] + 0.03*sin({names[i - 1]})" for i in range(states)]
     moves[0] += " + 0.1*u" + f" + {ripple}*(sin(x0 + x1)**2 + cos(x0 + x1)**2 - 1)" * bool(ripple)
     lines = ["[parameters]", f"A = {matrix.round(6).tolist()}", "[networks]", 'policy = "policy.onnx"', "[states]"]
     lines += [f"{x} = [-1, 1]" for x in names] + ["[inputs]", "u = [-1, 1]", *PLANTS[timing]]
     lines += [f'{x} = "{move}{f" - 2*{x}" * (timing != "discrete")}"' for x, move in zip(names, moves, strict=True)]
     lines += ["[controller]", f'u = "clip(policy({vector}) - policy({zero}), -1, 1)"']
-    (folder / "problem.toml").write_text("\n".join([*lines, "[guarantees.main]", f'kind = "{kind}"', keys[kind]]))
+    (folder / "problem.toml").write_text("\n".join([*lines, *guarantee]))
     return folder / "problem.toml"
 
 

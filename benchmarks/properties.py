@@ -2,6 +2,7 @@
 
 ACASXU names the folder `benchmarks/acasxu_2023` of github.com/ChristopherBrix/vnncomp2024_benchmarks, unpacked.
 MARABOU names Marabou's program, which `pip install maraboupy` puts in an environment of its own.
+It is timed only by the wall clock.
 """
 
 import csv
@@ -14,6 +15,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import verifier
+from benchmarks import clock
 from benchmarks.runs import Only, header, row
 from verifier.bounds.linear_bounds import program
 from verifier.bounds.threads import cores
@@ -45,14 +47,14 @@ def main(only: Only) -> list[str]:
         print("Skipped ACAS Xu: set ACASXU to its folder, which is not part of this repository.", file=sys.stderr)
         return []
     program.load()  # the first run compiles it
-    folder, peer, missed = Path(os.environ["ACASXU"]), os.environ.get("MARABOU"), []
+    folder, peer, missed = Path(os.environ["ACASXU"]), None if clock.chosen() else os.environ.get("MARABOU"), []
     runs: dict[int, list[tuple[str, float, int, float]]] = defaultdict(list)
     for network, query, _ in csv.reader((folder / "instances.csv").read_text().splitlines()):
         name, number = re.findall(r"\d_\d", network)[0], int(re.findall(r"\d+", query)[0])
         if only.search(label := f"property {number} of {name}"):
-            start = time.perf_counter()
+            start = clock.now()
             result = verifier.audit_problem(verifier.read_vnnlib(folder / network, folder / query))
-            seconds, cells = time.perf_counter() - start, result.outcomes["safe"].notes.get("cells", "0")
+            seconds, cells = clock.now() - start, result.outcomes["safe"].notes.get("cells", "0")
             theirs = _marabou(peer, folder / network, folder / query) if peer else 0.0
             runs[number].append((result.verdict, seconds, int(cells.replace(",", "")), theirs))
             missed += [f"{label} is {result.verdict}"] * (result.verdict != published(name, number))

@@ -16,9 +16,11 @@ from typing import Any
 
 import tomlkit
 
+from benchmarks import clock
+
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
-VERIFIER = (sys.executable, "-m", "verifier")
+VERIFIER = (sys.executable, "-m", "benchmarks.clock" if clock.chosen() else "verifier")
 VERDICTS = (0, 3, 4, 5)
 """The exit codes that come with a result."""
 LONGEST = 1800.0
@@ -29,7 +31,9 @@ Only = re.Pattern[str]
 
 @dataclass(frozen=True)
 class Run:
-    """`output` is what the process printed; `wall` is its whole life in seconds; `megabytes` is its peak memory."""
+    """`output` is what the process printed; `wall` is its whole life in seconds, on the chosen clock;
+    `megabytes` is its peak memory.
+    """
 
     output: str
     wall: float
@@ -80,7 +84,8 @@ def timed(*command: object, limit: float = LONGEST, environment: Mapping[str, st
         if os.waitstatus_to_exitcode(status) not in VERDICTS:
             errors.seek(0)
             raise ChildProcessError(f"{' '.join(arguments)} failed:\n{errors.read()}")
-    return Run(output, wall, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    whole = usage.ru_utime + usage.ru_stime if clock.chosen() else wall
+    return Run(output, whole, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
 
 
 def audit(problem: Path, *options: object, repeats: int = 1, out: Path | None = None) -> Run:

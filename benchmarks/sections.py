@@ -21,12 +21,24 @@ SECTIONS = {
     "arithmetic": "each case as executed, beside the same in exact arithmetic",
     "families": "generated loops in discrete time",
     "flows": "generated loops in continuous time",
-    "commands": "each kind, check, contains and train, as commands and through the API",
+    "commands": "each kind of guarantee and each command, small and large, and the same through the API",
     "scaling": "two workers, ten times the cells, and the first run",
     "kernel": "its share of the peak multiply-add rate",
     "pde": "the PDE's scenarios",
     "mpc": "training and auditing each approximate MPC",
 }
+ON_ONE_CORE = {
+    "lyapunov",
+    "stability",
+    "policies",
+    "arithmetic",
+    "families",
+    "flows",
+    "commands",
+    "kernel",
+    "properties",
+}
+"""The sections all of whose timings can be in processor time."""
 
 
 def warm_up() -> None:
