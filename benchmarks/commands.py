@@ -70,7 +70,10 @@ def _commands(only: Only) -> list[str]:
     print(f"\nWhole commands. `contains` is asked about {STARTS:,} starts, and `diff` checks the bundle twice.")
     header("kind", "verdict", "generating, s", "checking, s", "audit", "check", "contains", "diff", "simulate")
     for name, problem, bundle, starts in _problems(only):
-        run, check = audit(problem, "--time-limit", _limit(name), out=bundle), timed(*VERIFIER, "check", bundle, "--json")
+        run, check = (
+            audit(problem, "--time-limit", _limit(name), out=bundle),
+            timed(*VERIFIER, "check", bundle, "--json"),
+        )
         contains = _cost(timed(*VERIFIER, "contains", bundle, *starts)) if starts else ""
         others = timed(*VERIFIER, "diff", bundle, bundle), timed(*VERIFIER, "simulate", problem)
         seconds, verdict = run.result["seconds"].values(), "validated" if "probability" in name else "proved"

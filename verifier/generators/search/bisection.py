@@ -69,7 +69,7 @@ def prove(
 ) -> Partition | Stuck:
     """`bisect` with a method that suits the condition, which with `quadratic` is taken to be close to one.
 
-    With `linear`, a piecewise linear one may get linear bounds, and then Taylor models only where those leave no margin.
+    With `linear`, a piecewise linear one may get linear bounds first. Taylor models follow if those leave no margin.
     """
     task = obligation(condition, box)
     if linear and not outruns_linear_bounds(task) and suits(task):
