@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from verifier.problem.conditions import TRUE, Condition, Some, negate, violation
 from verifier.problem.graph import Array, Node
-from verifier.problem.model import Guarantee, Loop, Reach, Safety, inside
+from verifier.problem.model import Guarantee, Imitation, Loop, Reach, RobustMpc, Safety, inside
 
 CLEAR = 0.01
 """An excess that no enclosure of a single trajectory should miss."""
@@ -44,7 +44,7 @@ class Monitor:
         if isinstance(guarantee, Safety) and guarantee.within_limits:
             gone = negate(always[0])
             return cls(tuple(Some((part, gone)) for part in always[1:]), TRUE, gone, continuous=True, due=False)
-        return cls(always)
+        return cls(always + (guarantee.mpc.constraints if isinstance(guarantee, RobustMpc | Imitation) else ()))
 
     @cached_property
     def margins(self) -> list[Node]:

@@ -68,7 +68,7 @@ def _planned(loop: Loop, planner: Planner, starts: Array, run: Trajectories) -> 
     simulator = Simulator(open_loop(loop), [*monitor.margins, *map(variable, shown)], compile_after=math.inf)
     rollout = Rollout(simulator, starts, signal)
     watched = np.concatenate([values for _, values in rollout.until(len(run.times) - 1)])
-    values = dict(zip(shown, watched[:, 1:].swapaxes(0, 1), strict=True))
+    values = dict(zip(shown, watched[:, -len(shown) :].swapaxes(0, 1), strict=True))
     return Trajectories(run.times, {**run.values, **values}, monitor.excess(watched, 1, ends=False))
 
 

@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.generators.mpc.test_mpc import finding, read
+from verifier import simulate
 from verifier.checkers.claims import Rejected
 from verifier.checkers.mpc import plant_gain, tightening
 from verifier.checkers.mpc.plant_gain import Steep
@@ -165,6 +166,13 @@ def test_an_outer_kink_is_read_as_its_sides(tmp_path, text, count):
     assert len(sides) == count and ((np.max(sides, axis=0) <= 0) == holds).all()
 
 
+def test_a_simulation_holds_both_loops_to_the_constraints(tmp_path):
+    greedy = ("[guarantees.main]", '[controller]\nu = "clip(sqrt(s) - 2*(x - s), 0, 2)"\n[guarantees.main]')
+    compared = simulate(read(tmp_path, greedy, text=BASIN), starts=[[0.5]], time=20).comparison
+    assert compared.controlled.breaches()[0] == 0 and compared.planned.breaches()[0] == np.inf
+    assert compared.planned.values["x"][-1] == pytest.approx(compared.planned.values["s"][-1], abs=0.03)
+
+
 def test_two_setpoints(tmp_path):
     changes = (
         ("[states]", "r = { between = [0, 0.1] }\n[states]"),
@@ -178,6 +186,7 @@ def test_two_setpoints(tmp_path):
     ("change", "message"),
     [
         (("u*x <= 2.2", "u*x < 2.2"), "write <= or >="),
+        (("u*x <= 2.2", "u*x == 2.2"), "no room for an error"),
         ((" and ", " or "), "offers a choice"),
         (("2.2", "s"), "with nothing else"),
         (("2.2", "t"), "with nothing else"),

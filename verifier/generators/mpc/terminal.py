@@ -248,7 +248,8 @@ def _regulator(plant: Plant, cost: Array | None) -> tuple[Array, Array]:
 
 def _misplaced(plant: Plant, rests: Rests) -> Shortfall | None:
     """For a rest point that is outside the limits or constraints, or too far from the file's reference."""
-    mpc, advice = plant.mpc, "give a `reference` at which the plant can rest"
+    mpc, narrow = plant.mpc, ", or narrow the setpoints" * bool(plant.mpc.setpoints)
+    advice = f"give a `reference` at which the plant can rest{narrow}"
     written = Rests(mpc, list(mpc.references)).samples if mpc.setpoints else np.array([mpc.reference])
     for setpoints, point, wanted in zip(rests.setpoints, rests.samples, written, strict=True):
         where = place((*plant.box, *mpc.setpoints), np.append(point, setpoints))
@@ -262,7 +263,7 @@ def _misplaced(plant: Plant, rests: Rests) -> Shortfall | None:
         for atom, excess in zip(mpc.constraints, plant.excesses(point[None])[0], strict=True):
             if not excess < 0:
                 reason = f"the rest point has {where}, which leaves no margin in {atom.text}"
-                return Shortfall("tightening", reason, "move the `reference`", cause=Cause.NO_MARGIN)
+                return Shortfall("tightening", reason, f"move the `reference`{narrow}", cause=Cause.NO_MARGIN)
     return None
 
 

@@ -148,6 +148,8 @@ def _constraints(value: object, loop: Loop, scope: Scope) -> tuple[Atom, ...]:
         for atom in atoms(meant):
             if atom.strict:
                 raise BadInput(f"an optimal plan may lie on the edge of {shown(atom.text)}; write <= or >=")
+            if any(other.excess == fn.negative(atom.excess) for other in atoms(meant)):
+                raise BadInput(f"{shown(atom.text)} leaves no room for an error; write <= or >= with some to spare")
             if not (used := variables([atom.excess])) or used - {*names(loop.states + loop.inputs)}:
                 raise BadInput(f"{shown(atom.text)} has to vary with the states and inputs, and with nothing else")
             found += [replace(atom, excess=piece) for piece in islice(_pieces(atom.excess), MOST_CONSTRAINTS + 1)]
