@@ -90,6 +90,25 @@ def fit_rests(plant: Plant, law: Array) -> tuple[RestCurve, Rests] | Shortfall:
     return curve, Rests(mpc, steered(mpc, matrix(law), fitted(mpc, curve)))
 
 
+def common_cost(plant: Plant, cost: Array, law: Array, rests: Rests) -> Array:
+    """The least terminal cost that falls under the law at each setpoint as `cost` does at their middle, to first order.
+
+    That is a common quadratic Lyapunov function, from an LMI. If none is found, it is `cost`.
+    """
+    import cvxpy as cp
+
+    from verifier.generators.search.semidefinite import solve
+
+    root, unit, points = np.linalg.cholesky(cost).T, np.eye(plant.width), rests(setpoint_grid(plant.mpc, 3))
+    closed = root @ plant.slopes(points) @ np.vstack([unit, law]) @ np.linalg.inv(root)
+    middle, form = closed[len(closed) // 2], cp.Variable(unit.shape, symmetric=True)
+    falls = [form - each.T @ form @ each >> unit - middle.T @ middle for each in closed]
+    found = solve(cp.Problem(cp.Minimize(cp.trace(form)), [form >> unit, *falls]), plant.width)
+    if not (found and np.linalg.eigvalsh(form.value)[0] > 0):
+        return cost
+    return np.asarray((whole := root.T @ form.value @ root) / 2 + whole.T / 2)
+
+
 def prove_rests(
     plant: Plant, cost: Matrix, law: Matrix, curve: RestCurve, rests: Rests, budget: Budget
 ) -> RestCurve | Shortfall:

@@ -16,7 +16,7 @@ import numpy as np
 from verifier.checkers.mpc.tube import MOST_MOVE, Design, Metric, anchored, stage_weights
 from verifier.generators.local.equilibrium import find_rest_point
 from verifier.generators.mpc.metric import Measured, Plant, find_plant_gain, fit_metric, gain_on, over, tidied, tidy
-from verifier.generators.mpc.setpoints import Rests, fit_rests, prove_rests
+from verifier.generators.mpc.setpoints import Rests, common_cost, fit_rests, prove_rests
 from verifier.generators.search.answer import Cause, Shortfall
 from verifier.generators.search.arrays import matrix
 from verifier.generators.search.shortfalls import place
@@ -34,6 +34,8 @@ SAMPLES = 1500
 """Of the terminal set, most of them on its boundary."""
 NEARLY_LARGEST = 0.8
 """The least multiple is taken whose terminal level is within this share of the best."""
+ROUNDING = 1e-11
+"""A smaller entry of the cost or the law, for its units, is taken for rounding, which varies with the processor."""
 GAIN_SHARE = 0.7
 """Of the time, for the plant's gain, so that the terminal set can still be designed."""
 
@@ -243,7 +245,9 @@ def _regulator(plant: Plant, cost: Array | None) -> tuple[Array, Array]:
         if scaled[0] <= 1e-9 * scaled[-1]:  # the cost has to fall in every direction, and strictly
             q = q + 1e-2 * (scaled[-1] or 1.0) * sizes**2
         cost = solve_discrete_are(a, b, q, r)
-    return (cost + cost.T) / 2, -np.linalg.solve(r + b.T @ cost @ b, b.T @ cost @ a + cross)
+    law, spans = -np.linalg.solve(r + b.T @ cost @ b, b.T @ cost @ a + cross), plant.high - plant.low
+    kept = np.abs(law) * spans[: plant.width] > ROUNDING * spans[plant.width :, None]
+    return (cost + cost.T) / 2, np.where(kept, law, 0.0)
 
 
 def _misplaced(plant: Plant, rests: Rests) -> Shortfall | None:
@@ -292,8 +296,11 @@ def find_design(mpc: Mpc, budget: Budget) -> Designed | Shortfall:
     if failure := _misplaced(plant, rests):
         return failure
     factors = FACTORS if mpc.terminal_level is None else (1.0, *FACTORS)
-    costs = [tidied(factor * cost, 7) for factor in factors] if given is None else [given]
     with np.errstate(all="ignore"):
+        if mpc.setpoints and given is None and not TerminalSet(plant, rests, FACTORS[1] * cost, law).decreasing:
+            cost = common_cost(plant, cost, law, rests)
+        cost = np.where(cost**2 > ROUNDING**2 * np.outer(np.diag(cost), np.diag(cost)), cost, 0.0)
+        costs = [tidied(factor * cost, 7) for factor in factors] if given is None else [given]
         terminals = [TerminalSet(plant, rests, each, law) for each in costs]
         frame, gain = np.eye(plant.width), np.zeros_like(law)
         if mpc.tightening == "tube":

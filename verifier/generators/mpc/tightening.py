@@ -131,7 +131,7 @@ def _evidence(
     design, mpc, sampled = designed.design, terminal.plan.mpc, designed.terminal
     states, decrease = mpc.arguments, name == "terminal_decrease"
     advice = GIVEN if mpc.terminal_cost or mpc.terminal_level else "lower `approximation_error`, or narrow the limits"
-
+    advice += ", or narrow the setpoints" * bool(mpc.setpoints)
     ceilings = terminal.plan.ceilings[-1]
     what, most = {
         "terminal_decrease": ("the terminal cost's fall by the stage cost", -1.0),
