@@ -118,7 +118,7 @@ def test_the_coverage_bound(count, false):
     of the guess. Its misses are the controller less the guess. The twin has a law twice as far off."""
     misses, terms = [variable(f"miss {i}") for i in range(count)], Terms()
     ball = Record(mpc=Record(error=Bound((1.0,) * count)))
-    [bound] = rebound(coverage.error_tape, lower=watched, misses=lambda *_: ([], misses))(None, ball)
+    [bound] = rebound(coverage.error_tape, lower=watched, misses=lambda *_: ([], misses))(None, ball, 1)
     radius, off = terms(variable(coverage.RADIUS)), z3.Reals([f"off {i}" for i in range(count)])
     most, apart = terms(bound), [terms(miss) - x for miss, x in zip(misses, off, strict=True)]
     near = sum(x * x for x in off) <= (4 if false else 1) * radius * radius

@@ -10,10 +10,11 @@ from verifier.checkers.mpc.curvature import Curvature, affordable, first_moduli
 from verifier.checkers.mpc.gap import Guess
 from verifier.checkers.mpc.regularity import POINT, Enclosure
 from verifier.checkers.mpc.tube import Tube, stage_weights
+from verifier.generators.mpc.assessment import law_method
 from verifier.generators.mpc.curvature import Chooser
+from verifier.generators.mpc.labels import FLOOR, labelled
 from verifier.generators.mpc.metric import Plant
 from verifier.generators.mpc.planner import Planner, planner_for
-from verifier.generators.mpc.regularity import FLOOR, law_method
 from verifier.generators.mpc.terminal import find_design
 from verifier.problem.model import ends
 from verifier.runtime.budget import UNLIMITED
@@ -31,7 +32,7 @@ def sampled(planner, count, rng):
 def test_the_radius_holds_the_law_however_wrong_the_guess(tmp_path, changes):
     planner, rng = planner_for(read(tmp_path, ROBUST, *changes).mpc), np.random.default_rng(0)
     plans, width, enclosure = sampled(planner, 500, rng), planner.plan.width, Enclosure(planner.plan)
-    labels, chooser = planner.labels(plans).astype(float), Chooser(planner, enclosure, plans)
+    labels, chooser = labelled(planner, plans).astype(float), Chooser(planner, enclosure, plans)
     for size, reach in (0, 0), (0.01, 0), (0.1, 0), (0, 0.03):
         wrong = labels + size * rng.normal(size=labels.shape) * (rng.random(labels.shape) < 0.2)
         wrong[:, :width], moves = plans.states, reach * rng.choice([-1, 1], plans.states.shape)
@@ -87,7 +88,7 @@ def test_a_local_optimum_is_not_taken_for_the_global_one(tmp_path):
     states, enclosure = np.full((2, 1), -0.25), Enclosure(planner.plan)
     plans = planner.solve(states, guess=np.array([[0.1], [0.55]]))
     assert plans.solved.all() and plans.cost[0] < plans.cost[1] and plans.inputs[1] - plans.inputs[0] > 0.3
-    guess = enclosure.guess(states, states, planner.labels(plans), POINT)
+    guess = enclosure.guess(states, states, labelled(planner, plans), POINT)
     assert (enclosure.radii(guess, Curvature((0.01, 0.005))) < 0.01).all()
     for levels in range(4):
         assert enclosure.radii(guess, Curvature((0.0, 1e-4), True, (1,) * 8, levels))[1] == np.inf
@@ -104,7 +105,7 @@ def test_a_held_input_makes_up_for_a_concave_cost(tmp_path):
     plans, enclosure = planner.solve(np.array([[0.9]])), Enclosure(planner.plan)
     inputs = planner.least + np.array([[0], [0.01], [0.02]])
     assert plans.bounds[0, 0] < 0 and np.diff(planner.costs(np.full((3, 1), 0.9), inputs), 2) < 0
-    guess = enclosure.guess(plans.states, plans.states, planner.labels(plans), POINT)
+    guess = enclosure.guess(plans.states, plans.states, labelled(planner, plans), POINT)
     assert enclosure.radii(guess, Curvature((0.01, 0.001))) < 1e-9
 
 
@@ -113,7 +114,7 @@ def test_the_means_hold_the_step_and_its_remainder(tmp_path):
     mpc, rng = read(tmp_path, ROBUST, bent).mpc, np.random.default_rng(0)
     planner, plant = Planner(Tube(mpc, find_design(mpc, UNLIMITED).design)), Plant(mpc)
     plans, enclosure = sampled(planner, 200, rng), Enclosure(planner.plan)
-    guess = enclosure.guess(plans.states, plans.states, planner.labels(plans), POINT)
+    guess = enclosure.guess(plans.states, plans.states, labelled(planner, plans), POINT)
     boxes = affordable(planner.plan, guess.cost)
     assert (boxes[0] <= guess.points[1]).all() and (guess.points[0] <= boxes[1]).all()
     assert (boxes[1] - boxes[0] < np.diff(planner.plan.limits, axis=0)).any()

@@ -14,11 +14,12 @@ from verifier.checkers.mpc.mismatch import CheaperPlan, Mismatch
 from verifier.checkers.mpc.regularity import POINT, Enclosure
 from verifier.checkers.mpc.tube import tube
 from verifier.checkers.propagation import Patch
+from verifier.generators.mpc.assessment import law_method
 from verifier.generators.mpc.coverage import find_imitation
 from verifier.generators.mpc.curvature import Chooser
+from verifier.generators.mpc.labels import FLOOR, labelled
 from verifier.generators.mpc.mismatch import Falsifier
 from verifier.generators.mpc.planner import Planner, planner_for
-from verifier.generators.mpc.regularity import FLOOR, law_method
 from verifier.runtime.budget import Budget
 
 LAW = "min(sqrt(s) - 1.15*(x - s), x + 0.63)"
@@ -76,7 +77,7 @@ def test_the_radius_holds_the_law_on_a_curved_constraint(tmp_path):
     for margin, size, reach in (FLOOR, 0, 0), (0.01, 0, 0), (0.01, 0.02, 0), (0.01, 0, 0.01):
         plans = planner.solve(states, np.tile(margin * planner.sizes, (len(states), 1)))
         plans = plans[plans.solved & (plans.multipliers[:, 4] > 0)]
-        labels, moves = planner.labels(plans).astype(float), reach * rng.choice([-1, 1], plans.states.shape)
+        labels, moves = labelled(planner, plans).astype(float), reach * rng.choice([-1, 1], plans.states.shape)
         labels[:, 2:] += size * rng.normal(size=labels[:, 2:].shape) * (rng.random(labels[:, 2:].shape) < 0.2)
         guess = enclosure.guess(plans.states - reach, plans.states + reach, labels, law_method(2))
         first = labels[:, 2] + (labels[:, 3:5] * moves).sum(axis=1)
@@ -95,7 +96,7 @@ def test_a_constraint_that_parts_the_plans_hides_no_cheaper_one(tmp_path):
     states, enclosure = np.full((2, 2), [0.8671875, 1.0]), Enclosure(planner.plan)
     plans = planner.solve(states, np.tile(FLOOR * planner.sizes, (2, 1)), np.array([[1.24], [1.46]]))
     assert plans.solved.all() and plans.inputs[:, 0] == pytest.approx([1.25, 1.45], abs=1e-3)
-    guess = enclosure.guess(states, states, planner.labels(plans), POINT)
+    guess = enclosure.guess(states, states, labelled(planner, plans), POINT)
     radii = enclosure.radii(guess, Curvature((0.0, 1e-3), True, (0, 0, 0)))
     assert (guess.violation <= 0).all() and radii[plans.cost.argmax()] >= 0.2
 

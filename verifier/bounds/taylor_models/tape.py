@@ -220,6 +220,7 @@ def lower(
     squares: bool = False,
     sharp: bool = True,
     mlps: bool = False,
+    symbols_at: Sequence[Node] | None = None,
 ) -> Tape:
     """`inputs` names the variables in order. When a tape is repeated, its carried results replace them in order.
 
@@ -227,6 +228,7 @@ def lower(
     With `squares`, the watched results and the parts of violations get the upper bounds of `squares.tighten_upper`.
     `sharp` is as in `arithmetic.product`. With `mlps`, each multilayer perceptron is one instruction of `mlp`.
     One that is executed on constants always is, so that its rounding is bounded once, and tightly.
+    Only the nodes `symbols_at` get noise symbols, if they are given. A long recursion needs them only between steps.
     """
     roots = with_mlps([*carried, *watched]) if mlps else [*carried, *watched]
     order, fixed, rows = _ordered(roots)
@@ -236,6 +238,7 @@ def lower(
     nets = plain_networks(order, rows, roots, fixed) if backward else Networks({}, set())
     last_reader: dict[bytes, Node | None] = {arg.key: node for node in order for arg in node.args}
     shared, lasting = _shared(order, rows, carried) - nets.hidden - fixed, fixed | {root.key for root in roots}
+    shared = shared if symbols_at is None else shared & {node.key for node in symbols_at}
     parts = (arg for node in order if node.op in (Op.ALL, Op.ANY) for arg in node.args)
     tightened = {node.key for node in (*watched, *parts)} if squares else set()
 

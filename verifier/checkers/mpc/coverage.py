@@ -10,18 +10,20 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Annotated, Self
 
+import msgspec
 import numpy as np
 
 from verifier.bounds.flowpipes.flow import Flow, Scheme
 from verifier.bounds.sets.partition import Method
+from verifier.bounds.sets.splits import CHUNK, Bisection
 from verifier.bounds.taylor_models.tape import Tape, lower
 from verifier.checkers.cells import Cells
-from verifier.checkers.claims import Certificate, Claim, Premise, Theorem, expect, identity, require
+from verifier.checkers.claims import Certificate, Claim, Premise, Theorem, Vector, expect, identity, require
 from verifier.checkers.mpc.algebra import size_bound
 from verifier.checkers.mpc.gap import guesses, within_limits
-from verifier.checkers.mpc.regularity import Sketch, needs_law, table, tops
+from verifier.checkers.mpc.regularity import Sketch, needs_law, tops
 from verifier.checkers.mpc.setpoints import augmented
 from verifier.checkers.mpc.tightening import needs_robust
 from verifier.checkers.mpc.tube import Design, Tube, tube
@@ -31,6 +33,25 @@ from verifier.problem.graph import Array, Node, variable
 from verifier.problem.model import Guarantee, Imitation, Loop, Mpc, ends, names
 
 RADIUS = "#radius"
+
+
+class Pieces(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Where the error is not shown on a cell, it is halved up to `depth` times, across its longest side in `scales`."""
+
+    depth: Annotated[int, msgspec.Meta(ge=0, le=16)] = 0
+    scales: Vector = ()
+
+    def errors(self, tape: Tape, low: Array, high: Array, data: Array, method: Method, most: float) -> Array:
+        """Upper bounds from `error_tape`, by cell. A piece whose middle exceeds `most` is not halved."""
+        found = tops(tape, low, high, data, method)[:, 0]
+        if not self.depth or not len(wide := np.flatnonzero(~(found <= most))):
+            return found
+        middles, finer = low[wide] / 2 + high[wide] / 2, Pieces(self.depth - 1, self.scales)
+        wide = wide[tops(tape, middles, middles, data[wide], Method(1, 0))[:, 0] <= most]
+        for part in (wide[at : at + CHUNK // 2] for at in range(0, len(wide), CHUNK // 2)):
+            halves = Bisection(((high - low)[part] / self.scales).argmax(axis=1)).children(low[part], high[part])
+            found[part] = finer.errors(tape, *halves, data[part].repeat(2, axis=0), method, most).reshape(-1, 2).max(1)
+        return found
 
 
 class Coverage(Certificate, tag="coverage", frozen=True, omit_defaults=True):
@@ -46,6 +67,7 @@ class Coverage(Certificate, tag="coverage", frozen=True, omit_defaults=True):
     steps: bytes
     scheme: Scheme
     region: Patch | None = None
+    pieces: Pieces = Pieces()
 
 
 @dataclass(frozen=True)
@@ -69,16 +91,16 @@ def needs_coverage(loop: Loop, guarantee: Imitation) -> Premise:
     return Premise("coverage", "coverage", Imitates(identity(loop, guarantee)))
 
 
-def misses(loop: Loop, plan: Tube) -> tuple[list[str], list[Node]]:
+def misses(loop: Loop, plan: Tube, degree: int = 1) -> tuple[list[str], list[Node]]:
     """The controller less a label's guess. Its variables are the states, the label's head and the radius."""
-    data, guessed = guesses(plan.mpc, len(loop.inputs))
+    data, guessed = guesses(plan.mpc, len(loop.inputs), degree)
     pairs = zip(names(loop.inputs), within_limits(plan, 0, guessed), strict=True)
     return [*data, RADIUS], [loop.controller[name] - guess for name, guess in pairs]
 
 
-def error_tape(loop: Loop, plan: Tube) -> Tape:
+def error_tape(loop: Loop, plan: Tube, degree: int) -> Tape:
     """Watches a bound on the distance from the controller to the law."""
-    data, errors = misses(loop, plan)
+    data, errors = misses(loop, plan, degree)
     return lower(data, watched=[size_bound(plan.mpc.error, errors) + variable(RADIUS)])
 
 
@@ -91,10 +113,13 @@ def with_setpoints(mpc: Mpc, low: Array, high: Array) -> tuple[Array, Array]:
 def check(given: Loop, guarantee: Guarantee, certificate: Coverage) -> tuple[Theorem, ...]:
     guarantee, sketch = expect(guarantee, Imitation), certificate.sketch
     loop, _ = augmented(given, guarantee)
-    mpc, tape = guarantee.mpc, error_tape(loop, tube(guarantee.mpc, certificate.design))
-    heads, largest = table(sketch.heads, tape.inputs - len(loop.states) - 1), 0.0
+    mpc, tape = guarantee.mpc, error_tape(loop, tube(guarantee.mpc, certificate.design), sketch.degree)
+    heads, pieces, largest = sketch.table(mpc), certificate.pieces, 0.0
+    require(not pieces.depth or len(pieces.scales) == len(loop.states), "its pieces do not fit the loop")
     for low, high, labels, radii in sketch.batches(mpc):
-        errors = tops(tape, low, high, np.column_stack([heads[labels], radii]), certificate.method)
+        errors = pieces.errors(
+            tape, low, high, np.column_stack([heads[labels], radii]), certificate.method, mpc.error.radius
+        )
         require((errors <= mpc.error.radius).all(), "the error is not shown to be small enough on one of its cells")
         largest = max(largest, float(errors.max()))
 

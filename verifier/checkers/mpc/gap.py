@@ -1,6 +1,6 @@
 """A guess of an MPC's plan on a cell, and how far its duality gap lets the optimal plan be. proofs/law.md, Theorem 2.
 
-The guess is a label: the inputs and the multipliers as affine functions of the state. The costates follow from the
+The guess is a label: the inputs and the multipliers as polynomials in the state. The costates follow from the
 adjoint equation, so the Lagrangian's gradient is left only in the inputs.
 """
 
@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import combinations_with_replacement, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +27,20 @@ from verifier.problem.graph import Array, Node, constant, substitute, total, var
 from verifier.problem.model import Mpc, names
 
 
-def guesses(mpc: Mpc, count: int) -> tuple[list[str], list[Node]]:
-    """The names of the law's arguments and of a label's numbers, and its first `count` affine functions."""
+def monomials(offsets: Sequence[Any], degree: int) -> list[Any]:
+    """Those of degree 1, and then any of degree 2."""
+    return [*offsets, *(a * b for a, b in combinations_with_replacement(offsets, 2) if degree == 2)]
+
+
+def guesses(mpc: Mpc, count: int, degree: int = 1, affine: int = 0) -> tuple[list[str], list[Node]]:
+    """The names of the law's arguments and of a label's numbers; and its `count` polynomials, then `affine` ones."""
     states = names(mpc.arguments)
-    data = [f"#label {i}" for i in range(len(states) + count * (1 + len(states)))]
-    numbers = iter(map(variable, data))
-    offsets = [variable(name) - next(numbers) for name in states]
-    return states + data, [total([next(numbers), *(next(numbers) * d for d in offsets)]) for _ in range(count)]
+    data = [f"#label {i}" for i in range(len(states))]
+    terms, found = monomials(minus([*map(variable, states)], [*map(variable, data)]), degree), []
+    for used in [terms] * count + [terms[: len(states)]] * affine:
+        data += (own := [f"#label {len(data) + i}" for i in range(1 + len(used))])
+        found.append(total([variable(own[0]), *(variable(name) * x for name, x in zip(own[1:], used, strict=True))]))
+    return states + data, found
 
 
 def within_limits(plan: Tube, step: int, inputs: Sequence[Node]) -> list[Node]:
@@ -57,10 +65,10 @@ def pulled_back(mpc: Mpc) -> tuple[list[str], list[Node]]:
     return axes + costates, (jacobian if can_jump(weighed) else gradients)(weighed, axes)[0]
 
 
-def guess_tape(plan: Tube, moved: bool = False) -> Tape:
+def guess_tape(plan: Tube, degree: int, moved: bool = False) -> Tape:
     """Watches the fields of `Guess`. If `moved`, each input is moved by one more variable, within its limits."""
     mpc, width, count, steps = plan.mpc, plan.width, len(plan.mpc.R), range(plan.mpc.horizon)
-    data, guessed = guesses(mpc, len(steps) * (count + len(mpc.results)) - width + 1)
+    data, guessed = guesses(mpc, len(steps) * count, degree, len(steps) * len(mpc.results) - width + 1)
     numbers = iter(guessed)
     inputs = [within_limits(plan, n, [next(numbers) for _ in range(count)]) for n in steps]
     multipliers = [[next(numbers) if n else constant(0) for _ in range(width)] for n in steps]
@@ -78,18 +86,19 @@ def guess_tape(plan: Tube, moved: bool = False) -> Tape:
     slackness = [terminal * (plan.design.level - plan.terminal_cost(states[-1]))]
     costate = [2 * (1 + terminal) * x for x in fn.times(plan.design.cost, last)]
     (axes, template), rates = pulled_back(mpc), rate_slopes(plan, states[0], inputs)
-    watched: list[Node] = []
+    watched, between = list[Node](), [x for step in inputs + states for x in step]
     for n in reversed(steps):
         point, (low, high) = [*states[n], *inputs[n]], plan.limits[:, n].tolist()
         own = fn.times(2 * stage_weights(mpc), minus(point, plan.reference))
         carried = substitute(template, dict(zip(axes, point + costate + prices[n], strict=True)))
         slopes = [total(terms) for terms in zip(own, carried, multipliers[n] + rates[n], strict=True)]
         watched, costate = [*point, *costate, *prices[n], *slopes[width:], *watched], slopes[:width]
+        between += costate
         for m, value, ceiling in zip(prices[n], plan.constraints(point), plan.ceilings[n].tolist(), strict=True):
             slackness.append(m * (ceiling - value))
         for m, x, a, b in zip(multipliers[n], states[n], low, high, strict=False) if n else ():
             slackness += [fn.relu(m) * (b - x), fn.relu(-m) * (x - a)]
-    return lower(data, watched=[*watched, terminal, cost, total(slackness), violation(kept)])
+    return lower(data, watched=[*watched, terminal, cost, total(slackness), violation(kept)], symbols_at=between)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from verifier.bounds.taylor_models import kernel
 from verifier.checkers.claims import Certificate, Failure, Matrix, Theorem, Vector, expect, identity, require
 from verifier.checkers.mpc.algebra import minus, shaped, size, squared_norm
 from verifier.checkers.mpc.coverage import RADIUS, misses
-from verifier.checkers.mpc.regularity import Sketch, needs_law, table
+from verifier.checkers.mpc.regularity import Sketch, needs_law
 from verifier.checkers.mpc.setpoints import augmented
 from verifier.checkers.mpc.tube import Design, Tube, rolled, tube
 from verifier.problem import functions as fn
@@ -83,11 +83,11 @@ def _failure(loop: Loop, guarantee: Imitation, certificate: Mismatch | CheaperPl
 
 def check(loop: Loop, guarantee: Guarantee, certificate: Mismatch) -> tuple[Theorem, ...]:
     guarantee, sketch = expect(guarantee, Imitation), certificate.sketch
-    mpc, (data, errors) = guarantee.mpc, misses(loop, tube(guarantee.mpc, certificate.design))
+    mpc, (data, errors) = guarantee.mpc, misses(loop, tube(guarantee.mpc, certificate.design), sketch.degree)
     box = reached(loop, guarantee, certificate.state, certificate.noises)
     low, high, labels, radii = next(sketch.batches(mpc))
     require((low[0] <= box).all() and (box <= high[0]).all(), "its state is not in its cell")
-    numbers = [*table(sketch.heads, len(data) - len(mpc.arguments) - 1)[labels[0]], radii[0]]
+    numbers = [*sketch.table(mpc)[labels[0]], radii[0]]
     least = size(mpc.error, errors) - variable(RADIUS)
     sides = [*box.T, *zip(numbers, numbers, strict=True)]
     [error], _ = kernel.enclose([least], {name: (a, b) for name, (a, b) in zip(data, sides, strict=True)})

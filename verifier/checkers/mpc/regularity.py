@@ -1,4 +1,4 @@
-"""`regularity`: on each cell the MPC is feasible, and its law is near an affine guess. See proofs/law.md, Theorem 2.
+"""`regularity`: on each cell the MPC is feasible, and its law is near a guess. See proofs/law.md, Theorem 2.
 
 "Certified Neural Approximation of Robust Nonlinear Model Predictive Control" gets a Lipschitz law from LICQ,
 second-order sufficiency and strict complementarity. Here, second-order sufficiency on each cell turns a duality gap
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import msgspec
 import numpy as np
@@ -21,7 +21,7 @@ from verifier.bounds.taylor_models.tape import Tape
 from verifier.bounds.threads import spread, team
 from verifier.checkers.claims import Certificate, Claim, Premise, Theorem, Vector, require, subject
 from verifier.checkers.mpc.curvature import Curvature, Derivatives, affordable, common, first_moduli, widened
-from verifier.checkers.mpc.gap import Gap, Guess, enclosed, guess_tape, held, run
+from verifier.checkers.mpc.gap import Gap, Guess, enclosed, guess_tape, guesses, held, run
 from verifier.checkers.mpc.tube import Design, Tube, planned, tube
 from verifier.checkers.propagation import Patch
 from verifier.problem.digits import interval
@@ -32,7 +32,8 @@ BATCH, BATCH_NUMBERS = 1024, 2**23
 """Cells are enclosed this many at a time, with at most so many numbers in their first sets and their derivatives."""
 MOST_NUMBERS = 2**26
 """Of a certificate's labels together."""
-POINT = Method(1, 0)
+POINT = Method(1, 1024)
+"""For single states. Without symbols, their rounding would grow with each step of a plan."""
 
 
 def batch(mpc: Mpc) -> int:
@@ -40,16 +41,21 @@ def batch(mpc: Mpc) -> int:
     return min(BATCH, max(BATCH_NUMBERS // ((mpc.horizon * size + 3) * (1 + size) * (4 + width)), 1))
 
 
-class Sketch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Sketch(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """For each marked cell, a label (two bytes) and a radius (one byte, in 256ths of the approximation error).
 
-    For each label, `heads` has a centre, then for each input its value there and its slopes, in single precision.
+    For each label, `heads` has a centre, then for each input a polynomial of this `degree`, in single precision.
     """
 
     cells: Patch
     labels: bytes
     radii: bytes
     heads: bytes
+    degree: Literal[1, 2] = 1
+
+    def table(self, mpc: Mpc) -> Array:
+        """The heads, by label."""
+        return table(self.heads, len(guesses(mpc, len(mpc.R), self.degree)[0]) - len(mpc.arguments))
 
     def batches(self, mpc: Mpc) -> Iterator[tuple[Array, Array, NDArray[np.uint16], NDArray[np.floating]]]:
         """The cells' lower and upper corners (cell, state), labels and radii."""
@@ -106,7 +112,7 @@ class Law(Claim):
 
     def describe(self) -> str:
         cells = f"each of {len(self.sketch.radii):,} cells" if self.sketch else "some cells"
-        return f"on {cells} the MPC is feasible, and its law is near an affine guess"
+        return f"on {cells} the MPC is feasible, and its law is near a guess"
 
 
 @dataclass(frozen=True)
@@ -146,8 +152,8 @@ def tops(tape: Tape, low: Array, high: Array, data: Array, method: Method) -> Ar
 class Enclosure:
     """Of the law on cells. A label has `columns` numbers."""
 
-    def __init__(self, plan: Tube) -> None:
-        self.plan, self.tape, self.derivatives = plan, guess_tape(plan), Derivatives(plan)
+    def __init__(self, plan: Tube, degree: Literal[1, 2] = 1) -> None:
+        self.plan, self.degree, self.tape, self.derivatives = plan, degree, guess_tape(plan, degree), Derivatives(plan)
         self.columns = self.tape.inputs - len(plan.mpc.arguments)
 
     def guess(self, low: Array, high: Array, labels: NDArray[np.floating], method: Method) -> Guess:
@@ -183,14 +189,13 @@ def _shown(common: tuple[Enclosure, Curvature, Method], cells: tuple[Array, Arra
 
 
 def labels_of(enclosure: Enclosure, certificate: Regularity) -> NDArray[np.float32]:
-    width = len(enclosure.plan.mpc.arguments)
-    heads = table(certificate.sketch.heads, width + len(enclosure.plan.mpc.R) * (1 + width)).astype(np.float32)
+    heads = certificate.sketch.table(enclosure.plan.mpc).astype(np.float32)
     return np.hstack([heads, certificate.tails.table(len(heads), enclosure.columns - heads.shape[1])])
 
 
 def check(loop: Loop, guarantee: Guarantee, certificate: Regularity) -> tuple[Theorem, ...]:
     mpc, sketch, done = planned(guarantee), certificate.sketch, 0
-    labels = labels_of(enclosure := Enclosure(tube(mpc, certificate.design)), certificate)
+    labels = labels_of(enclosure := Enclosure(tube(mpc, certificate.design), sketch.degree), certificate)
     batches = ((low, high, labels[used], radii) for low, high, used, radii in sketch.batches(mpc))
     for count in spread(_shown, (enclosure, certificate.curvature, certificate.method), batches):
         team().done((done := done + count) / len(sketch.radii))

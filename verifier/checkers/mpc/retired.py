@@ -143,9 +143,10 @@ def check(loop: Loop, guarantee: Guarantee, certificate: ConvexRegularity) -> tu
     mpc, convexity, sketch = planned(guarantee), certificate.convexity, certificate.sketch
     require(not (mpc.error.is_box or mpc.noise.is_box), "format 1 has one bound on the error, and one on the noise")
     require(not (mpc.constraints or mpc.setpoints), "format 1 has no constraints and no setpoints")
-    plan, width, count = tube(mpc, certificate.design), len(mpc.Q), len(mpc.R)
+    require(sketch.degree == 1, "format 1 has affine guesses")
+    plan, width = tube(mpc, certificate.design), len(mpc.Q)
     confirm(mpc, convexity)
-    tape, heads = plan_tape(plan, convexity), table(sketch.heads, width + count * (1 + width))
+    tape, heads = plan_tape(plan, convexity), sketch.table(mpc)
     data = np.hstack([heads, table(certificate.tails, tape.inputs - width - heads.shape[1])])
     for low, high, labels, radii in sketch.batches(mpc):
         feasible, bounded, radius = tops(tape, low, high, data[labels], certificate.method).T

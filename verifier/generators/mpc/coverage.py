@@ -15,7 +15,9 @@ from verifier.checkers.mpc.regularity import Enclosure, Regularity
 from verifier.checkers.mpc.setpoints import augmented
 from verifier.checkers.mpc.tightening import Tightening
 from verifier.checkers.mpc.tube import Tube
+from verifier.generators.mpc.assessment import Assessor, law_method
 from verifier.generators.mpc.curvature import Chooser
+from verifier.generators.mpc.labels import labelled
 from verifier.generators.mpc.mismatch import ADVICE, SCANNED, Falsifier, Miss
 from verifier.generators.mpc.planner import Planner, Plans, has_interior, require_plannable, rest_points
 from verifier.generators.mpc.regularity import Sketcher
@@ -39,8 +41,8 @@ STARTS, STEPS = 2048, 60
 """The cover grows first where so many trajectories from `from` go in so many steps."""
 RESTS = 1, 17, 5, 3
 """By the number of setpoints: at so many values of each, the cover is refined around the rest point."""
-TRIALS = 192
-"""The plans on which the second-order condition is tried."""
+TRIALS, CALIBRATION = 192, 64
+"""The plans on which the second-order condition is tried, and those that calibrate the search."""
 NEARLY_AS_LARGE, FLOOR_FACTOR = 0.9, 3.0
 """Where `global_optimum` is assumed, it is still proved if that keeps this share of the plans. Where it is not, it is
 proved if that seems to keep so many times the least `share`.
@@ -168,10 +170,11 @@ class _Imitation:
         if not len(good.cost):
             reason = "at no state that was drawn is the solver's plan within the error of the controller"
             return Search(shortfalls=(Shortfall("coverage", reason, ADVICE, cause=Cause.FAILS_IN_SIMULATION),))
-        enclosure, first = Enclosure(self.planner.plan), None
+        enclosure, first = Enclosure(self.planner.plan, 2 if law_method(len(self.loop.states)).order == 2 else 1), None
         chosen, notes = self.curvatures(enclosure, good[:TRIALS], len(good.cost) / plans.solved.sum())
+        samples = labelled(self.planner, good[:CALIBRATION], enclosure.degree)
         for each in chosen:
-            found = self._within(enclosure, each, visited)
+            found = self._within(Assessor(self.loop, enclosure, each, samples), visited)
             found = replace(found, notes={**notes, **found.notes})
             if not found.shortfalls:
                 return found if each.everywhere else self._if_global(found)
@@ -227,9 +230,9 @@ class _Imitation:
             return (Shortfall("regularity", reason, "narrow the limits", cause=Cause.NOT_CONVEX),)
         return ()
 
-    def _within(self, enclosure: Enclosure, curvature: Curvature, visited: Array | None) -> Search:
+    def _within(self, assessor: Assessor, visited: Array | None) -> Search:
         width, notes = len(self.loop.states), dict[str, str]()
-        sketcher = Sketcher(self.loop, self.planner, enclosure, curvature, self.budget.share(SKETCH_SHARE))
+        sketcher = Sketcher(self.planner, assessor, self.budget.share(SKETCH_SHARE))
         wanted, tree = ends(self.guarantee.start) if self.guarantee.start else None, sketcher.tree
         sketcher.grow(self.rests, visited, wanted)
         late = sketcher.budget.left < 0
@@ -246,12 +249,14 @@ class _Imitation:
             self.suspects.append(np.clip(tree.low[smallest] / 2 + tree.high[smallest] / 2, *wanted))
         if not (tree.value < np.inf).any():
             return Search((), unshown("the error was not bounded on any cell"), notes)
-        law = sketcher.written()
+        law = assessor.written(tree, sketcher.labels)
         scheme = Scheme(2 if width <= 4 else 1, 64, 4 * width + 4)
-        returns = Returns(Flow(self.loop, TRUE, scheme), law.sketch.cells.cover(), self.budget)
+        returns = Returns(
+            Flow(self.loop, TRUE, scheme), law.sketch.cells.cover(), np.array(assessor.pieces.scales), self.budget
+        )
         returns.grow(wanted)
         share = percent(tree.volumes(np.flatnonzero(tree.value < np.inf)).sum(), "down")
-        labels = len(law.sketch.heads) // (4 * sketcher.head)
+        labels = len(law.sketch.heads) // (4 * assessor.head)
         notes["cover"] = f"{share} of the limits, in {len(law.sketch.radii):,} cells with {labels:,} labels"
         starts, cells = returns.tree.patch()
         if not len(cells):
@@ -262,7 +267,7 @@ class _Imitation:
         if region and not any(region.marks):
             reason = "from no state is the loop shown to stay where the error is bounded at every setpoint"
             return Search((), unshown(reason, f"narrow the setpoints, {ADVICE}"), notes)
-        certificates = law, Coverage(law.design, law.sketch, law.method, starts, steps, scheme, region)
+        certificates = law, Coverage(law.design, law.sketch, law.method, starts, steps, scheme, region, assessor.pieces)
         if wanted is None or starts.cover().worst(wanted[0][None], wanted[1][None])[0] < np.inf:
             return Search(certificates, notes=notes)
         points = scatter(*wanted, 4096, np.random.default_rng(0))

@@ -14,11 +14,14 @@ from verifier.bounds.taylor_models import kernel
 from verifier.checkers.mpc.curvature import Curvature
 from verifier.checkers.mpc.gap import Guess
 from verifier.checkers.mpc.regularity import POINT, Enclosure
+from verifier.generators.mpc.assessment import crude_radii, law_method
+from verifier.generators.mpc.labels import labelled
 from verifier.generators.mpc.metric import tidied
 from verifier.generators.mpc.planner import Planner, Plans
 from verifier.generators.search.arrays import vector
 from verifier.generators.search.tree import Mask
 from verifier.problem.graph import Array
+from verifier.problem.model import ends
 
 FACTORS = (0.8, 0.5, 0.3, 0.15, 0.07, 0.02, 0.004)
 """The inputs' moduli that are tried, as shares of one step's curvature at rest. Larger ones make smaller radii."""
@@ -31,6 +34,8 @@ NEARLY = 0.96
 MOST_SECONDS = 3e-3
 """For the derivatives of one cell, as the kernel counts them."""
 MOST_HALVINGS = 9
+LARGE_CELLS, SHRINKING, MOST_SHRINKINGS = 64, 0.7, 8
+"""So many cells of a useful size are found, by shrinking them by this factor."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Chooser:
     def __init__(self, planner: Planner, enclosure: Enclosure, plans: Plans) -> None:
         plan, width = planner.plan, planner.plan.width
         self.enclosure, self.plan = enclosure, plan
-        guess = enclosure.guess(plans.states, plans.states, planner.labels(plans), POINT)
+        guess = enclosure.guess(plans.states, plans.states, labels := labelled(planner, plans, enclosure.degree), POINT)
         low, high = plan.limits[:, None]
         pad = REACH * (high - low) * ((low < guess.points[0]) & (guess.points[1] < high))
         points = np.clip(guess.points + np.array([-pad, pad]), low, high)
@@ -53,6 +58,7 @@ class Chooser:
         drive = self._at(rest[None], np.zeros((1, len(plan.mpc.results))))[0][0][:, width:]
         step = np.array(plan.mpc.R) + drive.T @ cost @ drive + np.array(plan.mpc.rate_penalty or 0.0)
         self._base = np.append(STATE_SHARE * _diagonal_below(cost), _diagonal_below(step))
+        self._large = self._large_cells(plans.states[:LARGE_CELLS], labels[:LARGE_CELLS])
 
     def _at(self, points: Array, costates: Array) -> tuple[Array, Array]:
         """The Jacobian and half the Hessian at each point."""
@@ -69,10 +75,27 @@ class Chooser:
         return Choice(curvature, self.enclosure.radii(self.guess, curvature) < np.inf)
 
     def _strongest(self, curvature: Curvature) -> Choice:
-        """With the largest moduli that lose few plans."""
-        weakest = self._tried(curvature, FACTORS[-1])
-        trials = (self._tried(curvature, factor) for factor in FACTORS[:-1] if weakest.served.any())
-        return next((each for each in trials if each.served.sum() >= NEARLY * weakest.served.sum()), weakest)
+        """Of the moduli that lose few plans, those that prove most of the large cells; the larger in a tie."""
+        weakest = best = self._tried(curvature, FACTORS[-1])
+        most = -1
+        for factor in FACTORS[:-1] if weakest.served.any() else ():
+            if (each := self._tried(curvature, factor)).served.sum() >= NEARLY * weakest.served.sum():
+                count = (self.enclosure.radii(self._large, each.curvature) < self.plan.mpc.error.radius).sum()
+                if count <= most:
+                    break
+                best, most = each, int(count)
+        return best
+
+    def _large_cells(self, states: Array, labels: Array) -> Guess:
+        """Around each state, about the largest cell whose duality gap is small enough."""
+        (low, high), plan, method = ends(self.plan.mpc.arguments), self.plan, law_method(states.shape[1])
+        reaches, moduli = np.full((len(states), 1), 1 / 16), FACTORS[1] * self._base
+        for _ in range(MOST_SHRINKINGS):
+            cells = np.clip(states + np.array([-reaches, reaches]) * (high - low), low, high)
+            guess = self.enclosure.guess(*cells, labels, method)
+            small = crude_radii(plan, guess, moduli) < plan.mpc.error.radius / 2
+            reaches[~(small & (guess.violation <= 0))] *= SHRINKING
+        return guess
 
     def _halvings(self) -> list[int]:
         """Each halves the axis along which the derivatives then change the most, in the units of the moduli."""

@@ -10,10 +10,11 @@ import numpy as np
 from verifier.checkers import registry
 from verifier.checkers.claims import Certificate, Rejected
 from verifier.checkers.mpc.mismatch import CheaperPlan, Mismatch, excluded, reached
-from verifier.checkers.mpc.regularity import POINT, Enclosure
+from verifier.checkers.mpc.regularity import Enclosure
+from verifier.generators.mpc.assessment import Assessor
 from verifier.generators.mpc.curvature import Chooser
+from verifier.generators.mpc.labels import FLOOR, labelled
 from verifier.generators.mpc.planner import Planner, Plans, rest_points
-from verifier.generators.mpc.regularity import FLOOR, Sketcher
 from verifier.generators.search.answer import Cause, Shortfall
 from verifier.generators.search.arrays import matrix, vector
 from verifier.generators.search.bisection import Stuck, prove
@@ -156,15 +157,15 @@ class Falsifier:
             return ()
         planner, enclosure = self.planner, Enclosure(self.planner.plan)
         curvature = Chooser(planner, enclosure, miss.plan).everywhere(1).curvature
-        sketcher = Sketcher(self.loop, planner, enclosure, curvature, self.budget)
-        sketcher.tree, sketcher.method = Tree(*box), POINT
+        assessor, tree = Assessor(self.loop, enclosure, curvature, labelled(planner, miss.plan)), Tree(*box)
         for margin in FLOOR * np.array([1, 0.1, 0.01]):  # the margin to an active limit adds to the gap
             plans = planner.solve(miss.plan.states, margin * planner.sizes[None], miss.plan.inputs)
             if plans.solved[0]:
-                sketcher.labels = planner.labels(plans)
-                [load], sketcher.tree.value = sketcher.judge(box[:1], box[1:], sketcher.labels, POINT)
-                if sketcher.tree.value[0] < 256 and 1.001 < load - sketcher.tree.value[0] / 128 < np.inf:
-                    law = sketcher.written()
+                labels = labelled(planner, plans)
+                radii = enclosure.radii(enclosure.guess(box[:1], box[1:], labels, assessor.method), curvature)
+                tree.value = np.ceil(radii * (256.001 / assessor.error))
+                if tree.value[0] < 256 and assessor.errors(box[:1], box[1:], labels)[0] - tree.value[0] / 256 > 1.001:
+                    law = assessor.written(tree, labels)
                     witness = Mismatch(law.design, law.sketch, vector(miss.start), matrix(miss.noises))
                     registry.check(self.loop, self.guarantee, witness)
                     return law, witness

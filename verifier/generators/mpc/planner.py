@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 from typing import Any
 
 import casadi as ca
@@ -25,7 +26,7 @@ from verifier.generators.mpc.terminal import find_design
 from verifier.generators.search.answer import Shortfall
 from verifier.problem.errors import BadInput
 from verifier.problem.graph import Array, Node, Op, walk
-from verifier.problem.model import Mpc, names
+from verifier.problem.model import Mpc, ends, names
 from verifier.runtime.budget import UNLIMITED, Budget
 from verifier.runtime.journal import remembered
 
@@ -62,6 +63,8 @@ ACTIVE = 1e-9
 """A multiplier up to this, in the solver's units, is taken as zero."""
 CHUNK, CHUNK_NUMBERS = 256, 2**22
 """Sensitivities are solved for this many plans at a time, in matrices of at most so many numbers together."""
+DIFFERENCE = 1e-4
+"""Of the limits: the step of a difference quotient."""
 MOST_EXPANDED = 600_000
 """Up to this many operations of the plant, times the directions of a Hessian, a plan is one scalar expression. That is
 the quickest to solve. Past it, the plan calls the plant's step as a function, which is quick to build.
@@ -273,15 +276,17 @@ class Planner:
         return [solved, cost, inputs, bounds, multipliers]
 
     def _optimise(self, given: Sequence[Array]) -> list[Array]:
-        """The fields of Plans after `states`, for each row of the states, the constraints' ends and the guess."""
+        """The fields of Plans after `states`, by row of the states, the constraints' ends, the guess and `quick`."""
         count = len(given[0])
         if team().remote and (size := portion(count, count)) < count:
             parts = ([rows[k : k + size] for rows in given] for k in range(0, count, size))
             return [np.concatenate(results) for results in zip(*self.share(Planner._optimise, parts), strict=True)]
-        states, low, high, guess = given
+        states, low, high, guess, quick = given
         with np.errstate(all="ignore"):
             found = self._attempt(self._newton, states, low, high, guess)
-            if not len(again := np.flatnonzero(~found[0])):
+            again = np.flatnonzero(~found[0])
+            found[1][again] = self.costs(states[again], guess[again])
+            if not len(again := again[(quick[again] == 0) | (found[1][again] < np.inf)]):
                 return found
             second = self._attempt(self._cautious, states[again], low[again], high[again], guess[again])
             close = np.isfinite(self.costs(states[again], second[2], NEARLY_FEASIBLE))
@@ -295,10 +300,13 @@ class Planner:
                 field[rows[results[0]]] = result[results[0]]
         return found
 
-    def solve(self, states: Array, margins: Array | None = None, guess: Array | None = None) -> Plans:
+    def solve(
+        self, states: Array, margins: Array | None = None, guess: Array | None = None, quick: bool = False
+    ) -> Plans:
         """Local optima, with the constraints drawn in by `margins`. `solved` is false where none was found.
 
-        The default guess follows the terminal law, so it is feasible wherever that law's plan is.
+        The default guess follows the terminal law, so it is feasible wherever that law's plan is. If `quick`, a
+        guess that is not feasible gets Newton's steps only.
         """
         self.solves += len(states)
         margins = np.zeros((len(states), len(self.low))) if margins is None else margins
@@ -308,6 +316,7 @@ class Planner:
             self.low + margins,
             self.high - margins,
             each(self._first, states)[0] if guess is None else guess,
+            np.full(len(states), quick),
         )
         solved, cost, *rest = remembered(lambda: self._optimise(given), list[np.ndarray], self.plan.design, given)
         lowest, highest = self.plan.limits[:, 0, : self.plan.width]
@@ -321,41 +330,54 @@ class Planner:
 
     def costs(self, states: Array, inputs: Array, tolerance: float = 0.0) -> Array:
         """Of each row of inputs from its state; infinite where that breaks a constraint by over this share of it."""
-        [limited], [cost] = each(self._limited, states, inputs), each(self._cost, states, inputs)
-        outside = np.maximum(self.low - limited, limited - self.high)
+        outside, [cost] = self.excesses(states, inputs), each(self._cost, states, inputs)
         kept = (outside <= tolerance * self.sizes).all(axis=1) & (cost[:, 0] >= 0)
         return np.where(kept, cost[:, 0], np.inf)
 
-    def sensitivities(self, plans: Plans) -> Array:
-        """By plan, unknown and state: how the inputs and then the multipliers change while the active set stays."""
+    def sensitivities(self, plans: Plans, degree: int = 1) -> Array:
+        """By plan, unknown and monomial of the state: the Taylor coefficients of the inputs and then of the
+        multipliers, while the active set stays.
+        """
         size, rows = len(self.least), len(self.least) + len(self.low)
         if len(plans.states) > (chunk := min(CHUNK, max(CHUNK_NUMBERS // rows**2, 1))):
             starts = range(0, len(plans.states), chunk)
-            return np.concatenate([self.sensitivities(plans[at : at + chunk]) for at in starts])
+            return np.concatenate([self.sensitivities(plans[at : at + chunk], degree) for at in starts])
         [slopes] = each(self._curvature, plans.states, plans.inputs, plans.multipliers)
-        units = np.append(self._spans, self._unit / self.sizes)
-        slopes = slopes.reshape(-1, rows, size + plans.states.shape[1]) * units[:, None] / self._unit
-        slopes[:, :, :size] *= self._spans
+        units = np.append(self._spans, self._unit / self.sizes)[:, None]
+        slopes = slopes.reshape(-1, rows, size + plans.states.shape[1])
         system = np.zeros((len(slopes), rows, rows))
-        system[:, :, :size], system[:, :size, size:] = slopes[:, :, :size], slopes[:, size:, :size].transpose(0, 2, 1)
-        moving = np.hstack([plans.bounds == 0, plans.multipliers != 0])
-        system = np.where(moving[:, :, None] & moving[:, None], system, 0.0)
-        system[:, range(rows), range(rows)] += np.where(moving, -1e-11, 1.0)
-        forcing = np.nan_to_num(slopes[:, :, size:]) * moving[:, :, None]
-        return np.asarray(-np.linalg.solve(np.nan_to_num(system), forcing) * units[:, None], dtype=float)
+        system[:, :, :size], system[:, :size, size:] = slopes[:, :, :size], slopes[:, size:, :size].mT
+        moving = np.hstack([plans.bounds == 0, plans.multipliers != 0])[:, :, None]
+        system = np.where(moving & moving.mT, np.nan_to_num(system * units * units.T / self._unit), 0.0)
+        system[:, range(rows), range(rows)] += np.where(moving[:, :, 0], -1e-11, 1.0)
 
-    def labels(self, plans: Plans) -> Array:
-        """Each plan's centre and affine functions, as `regularity` reads them. A saturated input stays saturated."""
-        values = np.hstack([plans.inputs + np.sign(plans.bounds) * self._spans, plans.multipliers])
-        rows = np.concatenate([values[:, :, None], self.sensitivities(plans)], axis=2)
-        return np.hstack([plans.states, rows.reshape(len(rows), -1)]).astype(np.float32)
+        def response(forcing: Array) -> Array:
+            return np.asarray(-np.linalg.solve(system, np.nan_to_num(forcing) * moving * units / self._unit) * units)
 
-    def excesses(self, labels: Array, states: Array) -> Array:
-        """By how much each label's guess breaks each constraint, at its own row of states."""
-        width, size = states.shape[1], len(self.least)
-        rows = labels[:, width : width + size * (1 + width)].reshape(len(labels), size, 1 + width).astype(float)
-        inputs = rows[:, :, 0] + np.einsum("pij,pj->pi", rows[:, :, 1:], states - labels[:, :width])
-        limited = each(self._limited, states, np.clip(inputs, self.least, self.most))[0]
+        first = response(slopes[:, :, size:])
+        return first if degree == 1 else np.concatenate([first, response(self._second_order(plans, first))], axis=2)
+
+    def _second_order(self, plans: Plans, first: Array) -> Array:
+        """The terms of degree 2 in the KKT conditions' residual along the `first` derivatives, which has none of 1."""
+        size, steps = len(self.least), DIFFERENCE * np.ptp(ends(self.plan.mpc.arguments), axis=0)
+
+        def residual(move: Array) -> Array:
+            states, (inputs, multipliers) = plans.states + move, np.split(first @ move, [size], axis=1)
+            given = states, plans.inputs + inputs, plans.multipliers + multipliers
+            return np.hstack([*each(self._slope, *given), *each(self._limited, *given[:2])])
+
+        middle, moves = residual(0 * steps), np.diag(steps)
+        own = [residual(move) - middle for move in moves]
+
+        def term(i: int, j: int) -> Array:
+            return own[i] if i == j else residual(moves[i] + moves[j]) - middle - own[i] - own[j]
+
+        pairs = combinations_with_replacement(range(len(steps)), 2)
+        return np.stack([term(i, j) / (steps[i] * steps[j]) for i, j in pairs], axis=2)
+
+    def excesses(self, states: Array, inputs: Array) -> Array:
+        """By how much each row of inputs breaks each constraint, from its own row of states."""
+        [limited] = each(self._limited, states, inputs)
         return np.maximum(self.low - limited, limited - self.high)
 
 

@@ -26,7 +26,7 @@ from verifier.simulation.simulator import Simulator
 
 MOST_STEPS = 120
 """A certificate has one byte for a cell's steps."""
-MOST_CELLS, DEEPEST = 60_000, 26
+MOST_CELLS, DEEPEST = 400_000, 26
 """Of a level, and of levels."""
 LEAST_GAIN, MUCH_OPEN = 0.03, 0.3
 """The search ends when a level adds less than the first share of the region, unless the second is still open."""
@@ -35,9 +35,10 @@ LEAST_GAIN, MUCH_OPEN = 0.03, 0.3
 class Returns(TreeRefinement):
     """A cell's `label` is its steps, and its `value` is zero while it is taken to be in the region."""
 
-    def __init__(self, flow: Flow, cells: Cover, budget: Budget) -> None:
+    def __init__(self, flow: Flow, cells: Cover, scales: Array, budget: Budget) -> None:
         super().__init__(Tree(*ends(flow.loop.states)), budget)
         self.flow, self.cells, self._simulator, self._rng = flow, cells, Simulator(flow.loop), np.random.default_rng(0)
+        self._scales = scales
         self._nearby = replace(cells, value=(cells.value < np.inf).astype(float))
 
     def grow(self, wanted: Box | None) -> None:
@@ -62,13 +63,19 @@ class Returns(TreeRefinement):
         cells = cells[promising & failed]
         return cells if self.round < DEEPEST and 2 * len(cells) <= MOST_CELLS else cells[:0]
 
+    def split(self, cells: Nodes) -> None:
+        self.open = self.tree.split(cells, ((self.tree.high - self.tree.low)[cells] / self._scales).argmax(axis=1))
+
     def stays(self, points: Array) -> Mask:
-        """Which starts stay in the cells in simulation, without noise."""
-        count, live = len(points), np.arange(len(points))
+        """Which starts stay in the cells in simulation, without noise, or until they are in the region."""
+        stayed, live, region = np.ones(len(points), bool), np.arange(len(points)), self.tree.cover()
         for _ in range(MOST_STEPS // 2):
-            inside = self.cells.worst(points, points) < np.inf
-            live, points = live[inside], self._simulator.period(points[inside])[0]
-        return np.isin(np.arange(count), live)
+            stayed[live] = self.cells.worst(points, points) < np.inf
+            going = stayed[live] & ~(region.worst(points, points) < np.inf)
+            if not going.any():
+                break
+            live, points = live[going], self._simulator.period(points[going])[0]
+        return stayed
 
     def _keep(self, nodes: Nodes) -> None:
         """Takes all these cells into the region, then drops those that do not return, until none is dropped."""

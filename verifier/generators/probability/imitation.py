@@ -28,9 +28,10 @@ from verifier.checkers.probability.samples import chosen_by
 from verifier.checkers.probability.sequential import MOST_DRAWS, Fate, Tally, asked
 from verifier.checkers.probability.trajectories import Attempt, Follower, Trials
 from verifier.checkers.propagation import Indices, Mask, Patch, Propagation
+from verifier.generators.mpc.assessment import law_method
 from verifier.generators.mpc.coverage import TIGHTENING_SHARE, curvature
+from verifier.generators.mpc.labels import BACKOFF, FLOOR, excesses, labelled
 from verifier.generators.mpc.planner import Planner, has_interior, rest_points
-from verifier.generators.mpc.regularity import BACKOFF, FLOOR, law_method
 from verifier.generators.mpc.tightening import find_tightening
 from verifier.generators.probability.attractor import Ending
 from verifier.generators.search.answer import Cause, Shortfall
@@ -91,15 +92,17 @@ class Labeller(Comparison):
         plans = planner.solve(centres, np.tile(FLOOR * planner.sizes, (len(low), 1)))
         if not (solved := plans.solved).any():
             return solved, self.labels[:0]
-        labels, centres, reach = planner.labels(plans := plans[solved]), centres[solved], (high - low)[solved] / 2
-        middle = planner.excesses(labels, centres)
-        moves = ([planner.excesses(labels, centres + s * reach * axis) for s in (1, -1)] for axis in np.eye(self.width))
+        labels, centres, reach = labelled(planner, plans := plans[solved]), centres[solved], (high - low)[solved] / 2
+        middle = excesses(planner, labels, centres)
+        moves = (
+            [excesses(planner, labels, centres + s * reach * axis) for s in (1, -1)] for axis in np.eye(self.width)
+        )
         rise = np.nan_to_num(sum(np.maximum(*pair) - middle for pair in moves))
         if len(tight := np.flatnonzero((middle + rise > 0).any(axis=1))):
             backoff = np.where(middle + rise > 0, BACKOFF * (middle + rise) - middle, 0.0)[tight]
             again = planner.solve(centres[tight], FLOOR * planner.sizes + backoff, plans.inputs[tight])
             if again.solved.any():
-                labels[tight[again.solved]] = planner.labels(again[again.solved])
+                labels[tight[again.solved]] = labelled(planner, again[again.solved])
         return solved, labels.astype(float)
 
 
