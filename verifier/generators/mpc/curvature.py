@@ -91,8 +91,8 @@ class Chooser:
         (low, high), plan, method = ends(self.plan.mpc.arguments), self.plan, law_method(states.shape[1])
         reaches, moduli = np.full((len(states), 1), 1 / 16), FACTORS[1] * self._base
         for _ in range(MOST_SHRINKINGS):
-            cells = np.clip(states + np.array([-reaches, reaches]) * (high - low), low, high)
-            guess = self.enclosure.guess(*cells, labels, method)
+            least, most = np.clip(states + np.array([-reaches, reaches]) * (high - low), low, high)
+            guess = self.enclosure.guess(least, most, labels, method)
             small = crude_radii(plan, guess, moduli) < plan.mpc.error.radius / 2
             reaches[~(small & (guess.violation <= 0))] *= SHRINKING
         return guess
