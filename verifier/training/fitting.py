@@ -27,6 +27,8 @@ that pays in the error, and no longer once the error is about a fifth of the tol
 """
 BOUNDED_GOOD_ENOUGH = 1e-7
 """In its place under a bound on the gain, which keeps the network tame by itself."""
+GIVEN_UP = 4.0
+"""The most that a label costs which is not firm."""
 LOOSE = 1.0
 """The weight in that objective of the mean squared error at the loose labels."""
 BARRIER, STEEPNESS = 0.3, 50
@@ -65,7 +67,8 @@ class Targets:
 
 class _Loss:
     """Adjusted to the `misses` that a stage starts with. With z the squared error in `unit`s, let c = a z + z^2. A firm
-    label costs 2 sqrt(1 + c) - 2, and one that may be given up log(1 + c). The unit grows while most labels miss it.
+    label costs 2 sqrt(1 + c) - 2, and one that may be given up c / (1 + c / GIVEN_UP), as in the estimator of Geman and
+    McClure. The unit grows while most labels miss it.
     """
 
     def __init__(self, targets: Targets, misses: Array, most_gain: float) -> None:
@@ -81,10 +84,11 @@ class _Loss:
         firm, loose = self.targets.firm, self.targets.loose
         z = np.square(misses / self.unit).sum(axis=0) * ~loose
         cost = z * (self.linear + z)
-        fading = np.where(firm, (1 + cost) ** -0.5, 1 / (1 + cost))
+        root, kept = np.sqrt(1 + cost), 1 / (1 + cost / GIVEN_UP)
+        fading = np.where(firm, 1 / root, kept**2)
         slope = (self.linear + 2 * z) * fading
-        bend = slope + np.maximum(2 * z * (2 * fading - slope**2 * np.where(firm, fading / 2, 1)), 0)
-        total = np.where(firm, 2 * cost / (1 / fading + 1), np.log1p(cost)).sum() / self.counts[0] + self.floor
+        bend = slope + np.maximum(2 * z * (2 * fading - slope**2 * np.where(firm, fading / 2, 2 / GIVEN_UP / kept)), 0)
+        total = (cost * np.where(firm, 2 / (root + 1), kept)).sum() / self.counts[0] + self.floor
         scale, guide = 2 / (self.unit**2 * total * self.counts[0]), 2 * LOOSE / self.counts[1]
         value = math.log(total) + guide / 2 * np.square(misses[:, loose]).sum()
         return value, np.where(loose, guide, slope * scale) * misses, np.where(loose, guide, bend * scale)
