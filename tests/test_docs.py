@@ -8,14 +8,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import verifier
 
 ROOT = Path(__file__).parents[1]
-TUTORIAL, API = ((ROOT / "docs" / name).read_text() for name in ("tutorial.md", "api.md"))
-FILES = dict(re.findall(r'```\w+ title="(.+?)"\n(.*?)```', TUTORIAL + API, re.DOTALL))
+TUTORIAL, API, TRAINING = ((ROOT / "docs" / f"{name}.md").read_text() for name in ("tutorial", "api", "training"))
+FILES = dict(re.findall(r'```\w+ title="(.+?)"\n(.*?)```', TUTORIAL + API + TRAINING, re.DOTALL))
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +46,7 @@ def test_the_tutorial():
 
 
 def test_every_example_has_a_name_to_run_it_by():
-    assert "```python\n" not in TUTORIAL + API
+    assert "```python\n" not in TUTORIAL + API + TRAINING
 
 
 @pytest.mark.parametrize("name", ["results.py", "figures.py", "saturated.py", "alone.py"])
@@ -74,6 +76,13 @@ def test_a_casadi_model_through_training_to_a_report():
     built = runpy.run_path("casadi_model.py")["result"]
     assert verifier.check_bundle("cart.audit", problem=built.problem).verdict == "proved"
     assert "could not be drawn" not in Path("cart.audit/report.html").read_text()
+
+
+def test_the_users_own_mpc_through_training_to_a_proof():
+    made = runpy.run_path("own_mpc.py")
+    mpc = made["opti"].to_function("mpc", [made["start"]], [made["plan"][0]])
+    [[force]] = ReferenceEvaluator("own.onnx").run(None, {"state": np.array([[0.8, 0.4]], "f4")})[0]
+    assert made["result"].verdict == "proved" and force == pytest.approx(float(mpc([0.8, 0.4])), abs=0.02)
 
 
 def test_a_retrained_network_that_breaks_a_guarantee_fails_pytest():

@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -102,16 +103,21 @@ def audit(
         from verifier.review import destination, save_to
         from verifier.runtime.cluster import connected
         from verifier.runtime.journal import beside, journal_at
-        from verifier.validation.problems import read_problem
+        from verifier.untrained import with_untried
+        from verifier.validation.problems import read_design, read_problem
 
-        parsed = read_problem(problem)
-        place = destination(parsed, out or f"{problem.stem}.audit", force)
-        place.reserve(parsed.files)
-        with connected(scheduler) as client, journal_at(beside(place.folder), notice):
-            result = audit_problem(
-                parsed, time_limit=time_limit, workers=workers, executor=client, progress=progress, notice=notice
-            )
-            report = save_to(result, place)
+        search = partial(audit_problem, time_limit=time_limit, workers=workers, progress=progress, notice=notice)
+        if untrained := read_design(problem):
+            notice("The network is not trained yet, so only the MPC's design is audited, and no bundle is written.")
+            with connected(scheduler) as client:
+                result, report = with_untried(search(untrained[0], executor=client), untrained[1]), None
+        else:
+            parsed = read_problem(problem)
+            place = destination(parsed, out or f"{problem.stem}.audit", force)
+            place.reserve(parsed.files)
+            with connected(scheduler) as client, journal_at(beside(place.folder), notice):
+                result = search(parsed, executor=client)
+                report = save_to(result, place)
         record(tests, result)
         text = _shown(result, json, report)
     finish(text, result.exit_code, tests)

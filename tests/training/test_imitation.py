@@ -1,6 +1,7 @@
 """Training on an `[mpc]` or on the user's own expert, held against references that training does not use."""
 
 import dataclasses
+import json
 import math
 import re
 from pathlib import Path
@@ -18,9 +19,11 @@ from verifier.generators.mpc.planner import planner_for
 from verifier.generators.search.shortfalls import place, places
 from verifier.problem.model import Range
 from verifier.training import aggregation, fitting
+from verifier.training.experts import function_expert
 from verifier.training.networks import as_onnx
 from verifier.training.student import ACTIVATIONS, Student
 from verifier.training.suspects import suspects
+from verifier.validation.problems import read_untrained
 
 PLANT = """
 [networks]
@@ -117,26 +120,44 @@ def test_false_premises_stop_training_before_any_label():
     assert "Wrote" in train_problem(written(source, "ignore_premises = true"))
 
 
-def own_mpc():
-    """With a cost that `[mpc]` cannot state."""
+@pytest.mark.parametrize(("change", "verdict"), [("", "proved"), ("terminal_level = 0.01\n", "unproved")])
+def test_a_design_is_audited_before_there_is_a_network(change, verdict):
+    path = written(PLANT, MPC, change, TRAINING)
+    done = CliRunner().invoke(app, ["audit", str(path), "--json", "--junit", "tests.xml"])
+    result = json.loads(done.stdout)
+    assert done.exit_code == 4 and result["verdict"] == "unproved" and not Path("cart.audit").exists()
+    assert result["guarantees"]["mpc"]["verdict"] == verdict
+    assert result["guarantees"]["stable"]["open_premises"] == ["network"]
+    assert "run `verifier train`" in CliRunner().invoke(app, ["audit", str(path)]).stdout
+
+
+def test_no_design_is_audited_for_a_plant_that_needs_the_network():
+    path = written(PLANT.replace("0.5*u", "0.5*u + 0.01*policy(p, v)"), MPC, TRAINING)
+    done = CliRunner().invoke(app, ["audit", str(path)])
+    assert done.exit_code == 2 and "no such file" in done.stderr
+
+
+def test_a_setpoint_and_a_constraint_are_followed():
+    source = PLANT.replace("policy(p, v)", "policy(p, v, r)").replace("near = { p = 0", 'near = { p = "r"')
+    source += "[parameters]\nr = { between = [-0.3, 0.3] }\n"
+    source += MPC.replace("{ p = 0", '{ p = "r"') + 'constraints = ["v + u <= 0.9"]\n'
+    summary = train_problem(path := written(source, TRAINING.replace("[6]", "[8, 8]")), workers=1)
+    rows = np.insert(STATES, 2, np.linspace(-0.3, 0.3, len(STATES)), axis=1)
+    plans = planner_for(read_problem(path).mpc).solve(rows)
+    assert summary.exit_code == 0 and plans.solved.all()
+    assert network(rows) == pytest.approx(plans.inputs[:, 0], abs=0.06)
+
+
+def test_a_casadi_solver_that_fails_has_no_answer():
     opti = ca.Opti()
-    start, plan = opti.parameter(2), opti.variable(5)
-    x, cost = start, 0
-    for u in ca.vertsplit(plan):
-        x = ca.vertcat(x[0] + 0.5 * x[1], x[1] + 0.5 * u)
-        cost += ca.sqrt(1 + ca.sumsqr(x)) + u**2
-    opti.minimize(cost)
-    opti.subject_to(opti.bounded(-0.9, plan, 0.9))
+    x, u = opti.parameter(2), opti.variable()
+    opti.minimize((u + 0.4 * x[0] + x[1]) ** 2)
+    opti.subject_to([u <= 2 - x[0], u >= x[0] - 1])  # infeasible where p > 1.5
     quiet = dict.fromkeys(["print_time", "print_header", "print_iteration", "print_status"], False)
     opti.solver("sqpmethod", {"qpsol": "daqp", **quiet})
-    return opti.to_function("mpc", [start], [plan[0]])
-
-
-def test_the_users_casadi_mpc_is_imitated_and_the_loop_is_proved():
-    mpc, path = own_mpc(), written(PLANT, TRAINING)
-    assert train_problem(path, expert=mpc).exit_code == 0
-    assert network(STATES) == pytest.approx([float(mpc(x)) for x in STATES], abs=0.02)
-    assert audit_problem(read_problem(path), workers=1).verdict == "proved"
+    label = function_expert(opti.to_function("mpc", [x], [u]), read_untrained(written(PLANT, TRAINING))[0].loop, print)
+    labels = label(np.array([[1.9, 0], [0.5, 0.1]]))
+    assert np.isnan(labels.cost[0]) and labels.inputs[1] == pytest.approx([-0.3])
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from verifier.problem.network import onnx_network
 from verifier.simulation.simulator import values_at
 from verifier.simulation.trajectories import follow
 from verifier.training import fitting
-from verifier.training.fitting import Targets
+from verifier.training.fitting import Restraint, Targets
 from verifier.training.labels import Labels
 from verifier.training.networks import as_onnx
 from verifier.training.options import Options
@@ -30,6 +30,10 @@ from verifier.validation.training import Training
 
 Mask = NDArray[np.bool_]
 ROUNDS = 6
+DECAY, BOUNDED_DECAY = 1e-2, 1e-3
+"""The weight decay at first, without and with a bound on the gain."""
+EASING, MOST_GIVEN_UP = 2.0, 0.25
+"""It is divided by this after a fit that nearly misses a firm label, or that gives up this share of the others."""
 FINEST, LONGEST = 0.01, 4.0
 """In widths of the limits: the least distance between two labels along a trajectory, and how far it is labelled."""
 NEAR_REST = 0.05
@@ -82,6 +86,7 @@ class Aggregation:
         self.rng, self.widths = np.random.default_rng(training.seed), task.box[1] - task.box[0]
         self.labels = self.guides = Labels(task.box[:0], np.zeros(0), task.clip[:0])
         self.firm = np.zeros(0, bool)
+        self.restraint = Restraint(options.network_gain, DECAY if options.network_gain == math.inf else BOUNDED_DECAY)
         self.seeds = task.expert(self._uniform(task.box, options.samples))
         self._add(self.seeds)
         self.backup = self._best_backup(self.seeds.states[:BACKUP_STARTS])
@@ -159,9 +164,12 @@ class Aggregation:
         if first or not small:
             self.progress(f"training on {len(targets.firm):,} labels")
             steps = (options.steps, options.batch, options.learning_rate / (1 if first else 4))
-            self.student = fitting.adam(self.student, targets, *steps, options.network_gain, self.rng)
+            self.student = fitting.adam(self.student, targets, *steps, self.restraint, self.rng)
         if small:
-            self.student = fitting.marquardt(self.student, targets, options.network_gain, self.rng, self.progress)
+            self.student = fitting.marquardt(self.student, targets, self.restraint, self.rng, self.progress)
+        errors = self.errors(self.labels)
+        if (errors[self.firm] > CLEARLY).any() or (errors[~unasked] > 1).mean() > MOST_GIVEN_UP:
+            self.restraint = self.restraint._replace(decay=self.restraint.decay / EASING)
 
     def pin(self) -> None:
         """Makes the expert's rest point the network's too, if the network is near it already."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +22,9 @@ AIM = 0.7
 """Of the tolerance. Errors above this count by their fourth power, and those far below by their square."""
 QUADRATIC = 0.3
 """The weight of the square beside the fourth power, while some errors are above that."""
-DECAY, GOOD_ENOUGH = 2e-3, 1e-2
-"""The objective is log(loss + GOOD_ENOUGH) plus DECAY times the weights' sum of squares. So weights grow only while
-that pays in the error, and no longer once the error is about a fifth of the tolerance.
+GOOD_ENOUGH = 1e-2
+"""The objective is log(loss + GOOD_ENOUGH) plus the weight decay. So weights grow only while that pays in the error,
+and no longer once the error is about a fifth of the tolerance. Large weights that cancel would widen every enclosure.
 """
 BOUNDED_GOOD_ENOUGH = 1e-7
 """In its place under a bound on the gain, which keeps the network tame by itself."""
@@ -37,8 +38,17 @@ MOST_WEIGHTS = 3000
 """A larger network is left to Adam, since each step here factors a matrix of this order."""
 ROWS_PER_WEIGHT, FEWEST_ROWS, MOST_ROWS = 10, 2000, 8000
 """Of the Jacobian's sample."""
+MOST_EMPHASIS = 16.0
+"""On one label's squared error, so that one which cannot be met does not spoil the rest."""
 MOST_STEPS, STAGE = 150, 25
 """Of Levenberg and Marquardt: in one fit, and between two adjustments of the loss to the errors."""
+
+
+class Restraint(NamedTuple):
+    """The bound on the product of the network's norms, and the factor on its weights' sum of squares."""
+
+    most_gain: float
+    decay: float
 
 
 @dataclass(frozen=True)
@@ -68,15 +78,16 @@ class Targets:
 class _Loss:
     """Adjusted to the `misses` that a stage starts with. With z the squared error in `unit`s, let c = a z + z^2. A firm
     label costs 2 sqrt(1 + c) - 2, and one that may be given up c / (1 + c / GIVEN_UP), as in the estimator of Geman and
-    McClure. The unit grows while most labels miss it.
+    McClure. The `aim` grows while most labels miss it, and a label's `emphasis` shrinks its unit from that.
     """
 
-    def __init__(self, targets: Targets, misses: Array, most_gain: float) -> None:
+    def __init__(self, targets: Targets, misses: Array, most_gain: float, emphasis: Array | float = 1.0) -> None:
         self.targets, self.unit = targets, AIM * targets.tolerance[:, None]
         self.floor = GOOD_ENOUGH if most_gain == math.inf else BOUNDED_GOOD_ENOUGH
         squares = np.square(misses / self.unit).sum(axis=0)[~targets.loose]
         middle, high = np.quantile(squares, [0.5, 0.99]) if len(squares) else (0, 0)
         self.unit, self.linear = self.unit * max(middle, 1) ** 0.5, QUADRATIC * min(high, 1) + 1e-9
+        self.aim, self.unit = self.unit, self.unit / np.sqrt(emphasis)
         self.counts = [max(int(part.sum()), 1) for part in (~targets.loose, targets.loose)]
 
     def __call__(self, misses: Array) -> tuple[float, Array, Array]:
@@ -95,15 +106,21 @@ class _Loss:
 
 
 def adam(
-    student: Student, targets: Targets, steps: int, batch: int, rate: float, most_gain: float, rng: np.random.Generator
+    student: Student,
+    targets: Targets,
+    steps: int,
+    batch: int,
+    rate: float,
+    restraint: Restraint,
+    rng: np.random.Generator,
 ) -> Student:
-    """With a cosine schedule, and the weights scaled back to `most_gain` after each step."""
-    mean, square = np.zeros((2, len(student.weights)))
+    """With a cosine schedule, and the weights scaled back into the gain's bound after each step."""
+    (most_gain, decay), (mean, square) = restraint, np.zeros((2, len(student.weights)))
     for step in range(1, steps + 1):
         some = targets[rng.integers(len(targets.firm), size=batch)]
         misses = some.misses(student)
         pulls = _Loss(some, misses, most_gain)(misses)[1]
-        gradient = student.gradient(some.arguments, pulls) + 2 * DECAY * student.weights
+        gradient = student.gradient(some.arguments, pulls) + 2 * decay * student.weights
         mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
         direction = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-12)
         pace = rate * (0.505 + 0.495 * math.cos(math.pi * step / steps))
@@ -114,10 +131,10 @@ def adam(
 class _Stage:
     """The objective for some steps of Levenberg and Marquardt. An exponential barrier keeps the gain in its bound."""
 
-    def __init__(self, student: Student, targets: Targets, most_gain: float) -> None:
-        self.targets, self.most_gain = targets, most_gain
-        self.loss = _Loss(targets, targets.misses(student), most_gain)
-        self.bound = student.smooth_gain() + math.log(most_gain / student.gain())
+    def __init__(self, student: Student, targets: Targets, restraint: Restraint, emphasis: Array) -> None:
+        self.targets, (self.most_gain, self.decay) = targets, restraint
+        self.loss = _Loss(targets, targets.misses(student), self.most_gain, emphasis)
+        self.bound = student.smooth_gain() + math.log(self.most_gain / student.gain())
 
     def _barrier(self, student: Student) -> float:
         if self.most_gain == math.inf:
@@ -128,7 +145,9 @@ class _Stage:
 
     def value(self, student: Student) -> tuple[float, Array]:
         misses = self.targets.misses(student)
-        return self.loss(misses)[0] + DECAY * float(student.weights @ student.weights) + self._barrier(student), misses
+        return self.loss(misses)[0] + self.decay * float(student.weights @ student.weights) + self._barrier(
+            student
+        ), misses
 
     def model(self, student: Student, misses: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """The gradient, and the Gauss-Newton matrix of labels that are drawn with odds by their curvature."""
@@ -140,8 +159,8 @@ class _Stage:
         outputs, samples = np.nonzero(rng.random(odds.shape) < odds)
         sizes = np.sqrt(curvatures / odds)[outputs, samples]
         matrix = student.gram(arguments[:, samples], np.eye(len(misses))[:, outputs] * sizes)
-        matrix[np.diag_indices_from(matrix)] += 2 * DECAY
-        gradient = student.gradient(arguments, pulls) + 2 * DECAY * student.weights
+        matrix[np.diag_indices_from(matrix)] += 2 * self.decay
+        gradient = student.gradient(arguments, pulls) + 2 * self.decay * student.weights
         if force := STEEPNESS * self._barrier(student):
             slope, bend = student.smooth_gain_slopes()
             gradient, matrix = gradient + force * slope, matrix + force * (bend + STEEPNESS * np.outer(slope, slope))
@@ -149,13 +168,15 @@ class _Stage:
 
 
 def marquardt(
-    student: Student, targets: Targets, most_gain: float, rng: np.random.Generator, progress: Callable[[str], None]
+    student: Student, targets: Targets, restraint: Restraint, rng: np.random.Generator, progress: Callable[[str], None]
 ) -> Student:
-    """It ends when a stage gains less than a hundredth."""
-    damping, identity = 100.0, np.eye(len(student.weights))
+    """It ends when a stage gains less than a hundredth, with the firm labels met. Those that a stage leaves above the
+    aim count for more in the next, as in Lawson's algorithm for the least largest error.
+    """
+    damping, identity, emphasis = 100.0, np.eye(len(student.weights)), np.ones(len(targets.firm))
     for done in range(0, MOST_STEPS, STAGE):
         progress(f"training on {len(targets.firm):,} labels: step {done:,} of {MOST_STEPS:,}")
-        stage = _Stage(student, targets, most_gain)
+        stage = _Stage(student, targets, restraint, emphasis)
         first, _ = value, misses = stage.value(student)
         for _ in range(STAGE):
             gradient, matrix = stage.model(student, misses, rng)
@@ -173,8 +194,10 @@ def marquardt(
                 damping *= 3
             else:
                 return student
-        if first - value < 0.01:
+        excess = np.square(misses / stage.loss.aim).sum(axis=0) * targets.firm
+        if first - value < 0.01 and excess.max() <= 1:
             break
+        emphasis = np.minimum(emphasis * np.clip(excess, 1, 4), MOST_EMPHASIS)
     return student
 
 

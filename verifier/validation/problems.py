@@ -1,20 +1,24 @@
 """Runs the trusted reader of a problem file, with the checks that can only refuse it, and collects a bundle's files."""
 
+import itertools
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from verifier.problem.errors import BadInput
 from verifier.problem.evaluate import evaluate
 from verifier.problem.graph import Node
-from verifier.problem.model import Problem
+from verifier.problem.model import Problem, RobustMpc
 from verifier.problem.syntax.fields import at, text
 from verifier.problem.syntax.reader import PROBLEM_FILE, Reader, in_bundle
 from verifier.runtime.origin import CONTROLLER_LOG
 from verifier.validation.networks import compared, refuse_checkpoint
 from verifier.validation.samples import checked_controller, checked_samples
 from verifier.validation.training import Training, read_training, stand_in
-from verifier.validation.writing import with_paths
+from verifier.validation.writing import dumped, with_paths
 
 
 def read_problem(path: Path | str) -> Problem:
@@ -25,6 +29,31 @@ def read_problem(path: Path | str) -> Problem:
 def read_untrained(path: Path | str) -> tuple[Problem, Training | None]:
     """For training only: the problem with a stand-in for the network that `[training]` makes, and that table."""
     return _read(Path(path), Path(path).parent.joinpath, untrained=True)
+
+
+def read_design(path: Path) -> tuple[Problem, Problem] | None:
+    """If the network that is to imitate an `[mpc]` has no file yet: the problem without it, which asks for
+    `robust_mpc` alone, and the whole one as `read_untrained` gives it.
+    """
+    with at(str(path)):
+        document = Reader(path, path.parent.joinpath, estimate).document
+    if not {"mpc", "training"} <= document.keys():
+        return None
+    whole, training = read_untrained(path)
+    if not (training and training.path) or os.path.lexists(training.path):
+        return None
+    robust = [name for name, each in whole.guarantees.items() if isinstance(each, RobustMpc)]
+    guarantees = {name: document["guarantees"][name] for name in robust}
+    unused = next(name for count in itertools.count() if (name := f"mpc{count or ''}") not in whole.guarantees)
+    design = {key: value for key, value in document.items() if key not in ("controller", "training", "samples")}
+    design["networks"] = {name: entry for name, entry in document["networks"].items() if name != training.network}
+    design["guarantees"] = guarantees or {unused: {"kind": "robust_mpc"}}
+    with TemporaryDirectory() as folder:
+        (file := Path(folder, PROBLEM_FILE)).write_text(dumped(design), "utf-8")
+        try:
+            return replace(_read(file, path.parent.joinpath)[0], origin=str(path)), whole
+        except BadInput:  # more than the controller needs the network
+            return None
 
 
 def read_bundled(folder: Path, executes: bool = True) -> Problem:
