@@ -34,8 +34,8 @@ LOOSE = 1.0
 """The weight in that objective of the mean squared error at the loose labels."""
 BARRIER, STEEPNESS = 0.3, 50
 """The penalty at the bound on the gain, and the power of the gain by which it falls below the bound."""
-MOST_WEIGHTS = 3000
-"""A larger network is left to Adam, since each step here factors a matrix of this order."""
+FEW_WEIGHTS, MOST_WEIGHTS = 1000, 3000
+"""Each step factors a matrix of their order. So past the first there are fewer steps, and past the second only Adam."""
 ROWS_PER_WEIGHT, FEWEST_ROWS, MOST_ROWS = 10, 2000, 8000
 """Of the Jacobian's sample."""
 MOST_EMPHASIS = 16.0
@@ -174,8 +174,9 @@ def marquardt(
     aim count for more in the next, as in Lawson's algorithm for the least largest error.
     """
     damping, identity, emphasis = 100.0, np.eye(len(student.weights)), np.ones(len(targets.firm))
-    for done in range(0, MOST_STEPS, STAGE):
-        progress(f"training on {len(targets.firm):,} labels: step {done:,} of {MOST_STEPS:,}")
+    steps = MOST_STEPS * FEW_WEIGHTS // max(len(student.weights), FEW_WEIGHTS)
+    for done in range(0, steps, STAGE):
+        progress(f"training on {len(targets.firm):,} labels: step {done:,} of {steps:,}")
         stage = _Stage(student, targets, restraint, emphasis)
         first, _ = value, misses = stage.value(student)
         for _ in range(STAGE):
