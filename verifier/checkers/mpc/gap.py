@@ -134,7 +134,8 @@ def enclosed(plan: Tube, tape: Tape, low: Array, high: Array, method: Method) ->
     found, size = run(tape, low, high, len(plan.mpc.arguments), method), plan.limits.shape[2]
     steps = found[:, :, :-4].reshape(2, len(low), plan.mpc.horizon, 2 * size + len(plan.mpc.constraints))
     points, costates, slopes = np.split(steps, [size, size + len(plan.mpc.results)], axis=3)
-    known = np.isfinite(found).all(axis=(0, 2))
+    # Clipping keeps an input within its limits only if they leave it a value.
+    known = np.isfinite(found).all(axis=(0, 2)) & (plan.limits[0] <= plan.limits[1]).all()
     cost, slackness, excess = found[1, :, -3:].T
     return Guess(points, costates, slopes, found[0, :, -4], cost, slackness, np.where(known, excess, np.inf))
 
@@ -169,6 +170,9 @@ class Gap:
         return found * LOOSE
 
     def radii(self, first: Array, pressure: Array) -> Array:
-        """That distance in the first inputs, from their own moduli and the `held` multipliers, by cell and input."""
+        """That distance in the first inputs, from their own moduli and the `held` multipliers, by cell and input.
+
+        It is at least TINY, so that its square does not underflow in a norm.
+        """
         total = self.total[:, None]
-        return np.minimum(self.shifts[:, 0] + np.sqrt(total / first), 2 * total / pressure) * LOOSE
+        return np.minimum(self.shifts[:, 0] + np.sqrt(total / first), 2 * total / pressure) * LOOSE + TINY

@@ -72,7 +72,7 @@ class Comparison:
     def __init__(
         self, loop: Loop, enclosure: Enclosure, curvature: Curvature, labels: bytes, method: Method, depth: int
     ) -> None:
-        data, errors = misses(loop, plan := enclosure.plan)
+        data, errors = misses(loop, plan := enclosure.plan, enclosure.degree)
         bound, radius = plan.mpc.error, variable(RADIUS)
         most, least = size_bound(bound, errors) + radius, size(bound, errors) - radius
         self.enclosure, self.curvature, self._tape = enclosure, curvature, lower(data, watched=[most, -least])
