@@ -363,6 +363,8 @@ def _planned(guarantee: RobustMpc | Imitation, opening: str = "From every start 
             f"So along those trajectories {inherited}.",
             *_region(guarantee, "the MPC's feasible set"),
         ]
+    if mpc.setpoints:
+        sentences.append("Costs and gains are about the plant's rest point, which can differ from the setpoint.")
     if mpc.rate_penalty and mpc.closing:
         sentences.append("The designed terminal cost has twice the rate penalty on the last input's offset from rest.")
     if mpc.rate_penalty and not mpc.memory:

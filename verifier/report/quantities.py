@@ -7,10 +7,7 @@ from typing import Any
 
 from verifier.guarantee.verdict import Finding
 from verifier.problem.digits import ALL_DIGITS, DIGITS, Side, digits_apart, interval, percent
-from verifier.problem.model import (
-    Guarantee,
-    Lipschitz,
-)
+from verifier.problem.model import Guarantee, Imitation, Lipschitz, RobustMpc
 from verifier.report.words import exact, place, short
 
 _FIGURES = {
@@ -34,6 +31,7 @@ _FIGURES = {
     "proved_share": ("proved share", ""),
     "arithmetic": ("networks executed in", ""),
     "rounding": ("rounding of their outputs", "at most "),
+    "reference_moved": ("rest point's distance from the file's reference", "at most "),
     "rest_distance": ("executed loop's final distance from rest", "at most "),
 }
 """Each figure's label and qualifier, in the order in which they are shown."""
@@ -70,8 +68,16 @@ def figures(finding: Finding, guarantee: Guarantee | None = None) -> list[tuple[
         label, qualifier = _FIGURES.get(key, (key.replace("_", " "), ""))
         digits = digits_apart(known[key], asked) if asked is not None and key in ("lower", "upper") else DIGITS
         if key not in SIZES and (key != "rate" or known[key]):
-            rows.append((label, qualifier + spelt(key, known, digits)))
+            rows.append((label, qualifier + spelt(key, known, digits) + _unit(key, guarantee)))
     return rows
+
+
+def _unit(key: str, guarantee: Guarantee | None) -> str:
+    """A gain from a list of bounds is not in any channel's own unit."""
+    if key not in ("iss_gain", "local_iss_gain", "cost_gain") or not isinstance(guarantee, RobustMpc | Imitation):
+        return ""
+    boxes = [name for name, bound in (("error", guarantee.mpc.error), ("noise", guarantee.mpc.noise)) if bound.is_box]
+    return f" ({' and '.join(boxes)} measured as a share of the bounds)" * bool(boxes)
 
 
 def size(known: Mapping[str, Any], kind: str) -> list[tuple[str, str]]:

@@ -77,10 +77,12 @@ def figures(plan: Tube) -> dict[str, object]:
         for prefix, share in ("", (design.outer / most_cost(plan)).min(arb(1))), ("local_", arb(1)):
             decays[f"{prefix}iss_decay"] = decay = (1 - share / multiple).nonnegative_part().sqrt()
             gains[f"{prefix}iss_gain"] = gamma * (1 + decay) * multiple / share  # that is gamma / (1 - decay)
-    units = {"error": design.metric.input_gain, "noise": design.stretch}
+    sources = ("error", mpc.error, design.metric.input_gain), ("noise", mpc.noise, design.stretch)
+    # Nothing is shown beyond the bounds: where one is zero, the least disturbance can leave the MPC without a plan.
+    units = {source: unit for source, bound, unit in sources if bound.radius}
     shown = {
         key: {source: above(gain * unit) for source, unit in units.items()}
         for key, gain in gains.items()
-        if gain.is_finite()
+        if units and gain.is_finite()
     }
     return shown | {key: above(decay) for key, decay in decays.items() if decay.is_finite()}

@@ -36,7 +36,7 @@ class Steep(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="steep"
 
 @dataclass(frozen=True)
 class Gains(Claim):
-    """Within the limits the plant is defined and continuous, with these gains in the metric that `subject` names."""
+    """Within the limits the plant and the constraints are continuous, with these gains in the `subject`'s metric."""
 
     contraction: float
     push: float
@@ -51,7 +51,9 @@ class Gains(Claim):
 
     def describe(self) -> str:
         state, drive = figure(self.contraction, "up"), figure(self.push, "up")
-        return f"a step grows an error by at most {state}, and an input's by at most {drive}"
+        own = ", ".join(f"({figure(c, 'up')}, {figure(d, 'up')})" for c, d in self.constraints)
+        also = f"; the constraints are continuous, with those two gains at most {own}" * bool(own)
+        return f"a step grows an error by at most {state}, and an input's by at most {drive}{also}"
 
 
 def needs_gain(mpc: Mpc, metric: Metric) -> Premise:

@@ -257,7 +257,8 @@ def check(loop: Loop, guarantee: Guarantee, certificate: Tightening) -> tuple[Th
             continue
         require(name in ON_CELLS and name in premises_of(mpc), "it has evidence for a premise that takes none")
         known[name] = judged(Terminal(plan), name, evidence)
-    failures = [Theorem(Failure(about, "plant_gain", "a step grows an error by more than the design allows"))] * steep
+    grown = "a step grows an error" + ", or an error moves a constraint," * bool(mpc.constraints)
+    failures = [Theorem(Failure(about, "plant_gain", f"{grown} by more than the design allows"))] * steep
     shown = described(plan)
     facts = [
         Theorem(Fact(about, design, name, shown), margin=margins.get(name))

@@ -164,6 +164,8 @@ def _pieces(node: Node, sign: float = 1.0, depth: int = 4) -> Iterator[Node]:
         terms = zip(node.args, node.data[1:], strict=True)
         choices = [[*islice(_pieces(x, math.copysign(1, sign * w), depth - 1), MOST_CONSTRAINTS + 1)] for x, w in terms]
         yield from (weighted_sum(args, node.data[1:], node.data[0]) for args in product(*choices))
+    elif depth and node.op is Op.QUOTIENT and (divisor := node.args[1]).op is Op.CONSTANT:
+        yield from (x / divisor for x in _pieces(node.args[0], math.copysign(1, sign * divisor.data), depth - 1))
     elif depth and sign > 0 and (node.op is Op.MAXIMUM or (node.op is Op.KINK and node == fn.absolute(node.args[0]))):
         for side in node.args[:2] if node.op is Op.MAXIMUM else (node.args[0], -node.args[0]):
             yield from _pieces(side, sign, depth - 1)
