@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from verifier.checkers import converging, idealised, witness
+from verifier.checkers import chain, converging, idealised, witness
 from verifier.checkers.attraction import basin, funnel, invariant
 from verifier.checkers.claims import Certificate, Refutation, Rejected, Theorem
 from verifier.checkers.lipschitz import jacobian, retired, slopes
@@ -61,6 +61,7 @@ CHECKERS: Mapping[type[Certificate], Callable[[Loop, Guarantee, Any], tuple[Theo
     regularity.Regularity: regularity.check,
     retired_mpc.ConvexRegularity: retired_mpc.check,
     coverage.Coverage: coverage.check,
+    chain.Chain: chain.check,
     mismatch.Mismatch: mismatch.check,
     mismatch.CheaperPlan: mismatch.check_cheaper,
     samples.Samples: samples.check,

@@ -75,9 +75,10 @@ def _search(loop: Loop, guarantee: Guarantee, budget: Budget) -> Search:
 
             return find_tightening(guarantee.mpc, budget, guarantee.assume)
         case Imitation():
+            from verifier.generators.chain import with_chain
             from verifier.generators.mpc.coverage import find_imitation
 
-            return find_imitation(loop, guarantee, budget)
+            return with_chain(loop, guarantee, find_imitation(loop, guarantee, budget), budget)
         case Reach():
             return find_tube(loop, guarantee, budget)
         case Safety():

@@ -27,6 +27,14 @@ _FIGURES = {
     "local_iss_gain": ("input-to-state gain below the terminal set level", "at most "),
     "local_iss_decay": ("its decay factor there", "at most "),
     "cost_gain": ("gain of a step on the optimal cost's root", "at most "),
+    "chain_share": ("the paper's chain: its cells, as a share of the limits", "at least "),
+    "network_gain": ("L_NN, the controller's gain", "at most "),
+    "mpc_gain": ("L_MPC, the law's gain on those cells", "at most "),
+    "data_error": ("eps_D, the error at their centres", "at most "),
+    "delta": ("delta, the distance from a centre that Theorem 13 allows", "at least "),
+    "cover_radius": ("the distance in those cells", "at most "),
+    "lipschitz_error": ("the error there, by Theorem 13", "at most "),
+    "enclosed_error": ("the error there, by enclosures", "at most "),
     "invariant_set": ("invariant set", "within "),
     "proved_share": ("proved share", ""),
     "arithmetic": ("networks executed in", ""),
@@ -36,7 +44,9 @@ _FIGURES = {
 }
 """Each figure's label and qualifier, in the order in which they are shown."""
 _SIDES: Mapping[str, Side] = {
-    **dict.fromkeys(("region_volume", "rate", "tail", "lower", "proved_share"), "down"),
+    **dict.fromkeys(("region_volume", "rate", "tail", "lower", "proved_share", "chain_share", "delta"), "down"),
+    **dict.fromkeys(("network_gain", "mpc_gain", "data_error", "cover_radius"), "up"),
+    **dict.fromkeys(("lipschitz_error", "enclosed_error"), "up"),
     **dict.fromkeys(("constant", "overshoot", "core_overshoot", "ripple", "upper", "rounding", "rest_distance"), "up"),
     **dict.fromkeys(("iss_gain", "local_iss_gain", "local_iss_decay", "cost_gain", "reference_moved"), "up"),
 }

@@ -43,6 +43,7 @@ class Pieces(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def errors(self, tape: Tape, low: Array, high: Array, data: Array, method: Method, most: float) -> Array:
         """Upper bounds from `error_tape`, by cell. A piece whose middle exceeds `most` is not halved."""
+        require(not self.depth or len(self.scales) == low.shape[1], "its pieces do not fit the loop")
         found = tops(tape, low, high, data, method)[:, 0]
         if not self.depth or not len(wide := np.flatnonzero(~(found <= most))):
             return found
@@ -115,7 +116,6 @@ def check(given: Loop, guarantee: Guarantee, certificate: Coverage) -> tuple[The
     loop, _ = augmented(given, guarantee)
     mpc, tape = guarantee.mpc, error_tape(loop, tube(guarantee.mpc, certificate.design), sketch.degree)
     heads, pieces, largest = sketch.table(mpc), certificate.pieces, 0.0
-    require(not pieces.depth or len(pieces.scales) == len(loop.states), "its pieces do not fit the loop")
     for low, high, labels, radii in sketch.batches(mpc):
         errors = pieces.errors(
             tape, low, high, np.column_stack([heads[labels], radii]), certificate.method, mpc.error.radius

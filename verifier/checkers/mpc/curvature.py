@@ -23,6 +23,7 @@ from verifier.bounds.taylor_models.tape import lower
 from verifier.checkers.claims import Vector
 from verifier.checkers.mpc.gap import Guess, pulled_back, run
 from verifier.checkers.mpc.tube import Tube, stage_weights
+from verifier.checkers.propagation import Mask
 from verifier.problem.derivatives import jacobian
 from verifier.problem.graph import Array
 
@@ -157,12 +158,34 @@ class Riccati:
         pad = (sums + ROUNDING * (np.abs(np.einsum("cii->ci", middle)) + np.abs(added))) * LOOSE + TINY
         return np.asarray(lower + np.tril(middle, -1).mT + np.eye(len(scales.T)) * (added + self.side * pad)[:, None])
 
-    def minimised(self, form: Array, sizes: Array, free: Array | bool = True) -> Array:
+    def minimised(self, form: Array, sizes: Array, free: Mask | bool = True) -> Array:
         """Over its last variable, or with that at zero where not `free`. NaN unless a free one's pivot is positive."""
         pivot, row, rest = form[:, -1, -1], form[:, -1, :-1], form[:, :-1, :-1]
         part = row[:, :, None] * (row / np.where(pivot > TINY, pivot, np.nan)[:, None])[:, None]
         part = np.where(np.reshape(free, (-1, 1, 1)), part, 0.0)
         return self.bounded(rest - part, ROUNDING * (np.abs(rest) + np.abs(part)), sizes[:, : row.shape[1]])
+
+    def first(
+        self, multiplier: Array, means: list[tuple[Array, Array]], added: Array, free: Mask | None = None
+    ) -> tuple[Array, Array, Array]:
+        """The first `step`, minimised over the later inputs that are `free`, by cell, step and input."""
+        form = self.last(multiplier)
+        for n in range(len(means) - 1, 0, -1):
+            middle, radius, sizes = self.step(n, form, *means[n])
+            form = self.bounded(middle, radius, sizes, added[:, n] @ self.select)
+            for i in reversed(range(len(self.rate))):
+                form = self.minimised(form, sizes, free is None or free[:, n, i])
+        return self.step(0, form, *means[0])
+
+    def pivots(self, whole: Array, sizes: Array, free: Mask | None = None) -> Array:
+        """By cell and input: the form is at least this times the input's square, with the others `free` or zero."""
+        count, found = len(self.rate), []
+        for order in (np.roll(np.arange(count), -i) for i in range(count)):
+            form = whole[:, order][:, :, order]
+            for i in order[:0:-1]:
+                form = self.minimised(form, sizes[:, order], free is None or free[:, i])
+            found.append(form[:, 0, 0])
+        return np.transpose(found)
 
 
 def first_moduli(plan: Tube, guess: Guess, means: list[tuple[Array, Array]], added: Array) -> Array:
@@ -170,20 +193,8 @@ def first_moduli(plan: Tube, guess: Guess, means: list[tuple[Array, Array]], add
 
     `added`, by cell, step and quantity, is the gain of the held inputs less the moduli. NaN where the condition fails.
     """
-    riccati, count = Riccati(plan, -1), len(plan.mpc.R)
-    form = riccati.last(np.maximum(guess.multiplier, 0))
-    for n in range(len(means) - 1, 0, -1):
-        middle, radius, sizes = riccati.step(n, form, *means[n])
-        form = riccati.bounded(middle, radius, sizes, added[:, n] @ riccati.select)
-        for _ in range(count):
-            form = riccati.minimised(form, sizes)
-    middle, radius, sizes = riccati.step(0, form, *means[0])  # the plans share their first state
-    sizes, pivots = sizes[:, -count:], []
-    whole = riccati.bounded(middle[:, -count:, -count:], radius[:, -count:, -count:], sizes, added[:, 0, -count:])
-    for order in (np.roll(np.arange(count), -i) for i in range(count)):
-        form = whole[:, order][:, :, order]
-        for _ in range(count - 1):
-            form = riccati.minimised(form, sizes[:, order])
-        pivots.append(form[:, 0, 0])
-    found = np.transpose(pivots)
+    riccati, own = Riccati(plan, -1), slice(-len(plan.mpc.R), None)  # the plans share their first state
+    middle, radius, sizes = riccati.first(np.maximum(guess.multiplier, 0), means, added)
+    whole = riccati.bounded(middle[:, own, own], radius[:, own, own], sizes[:, own], added[:, 0, own])
+    found = riccati.pivots(whole, sizes[:, own])
     return np.where((found >= 0).all(axis=1, keepdims=True), found, np.nan)

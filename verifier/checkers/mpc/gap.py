@@ -43,6 +43,11 @@ def guesses(mpc: Mpc, count: int, degree: int = 1, affine: int = 0) -> tuple[lis
     return states + data, found
 
 
+def numbers(mpc: Mpc, count: int, degree: int) -> int:
+    """Of a label, up to the end of its first `count` polynomials."""
+    return len(guesses(mpc, count, degree)[0]) - len(mpc.arguments)
+
+
 def within_limits(plan: Tube, step: int, inputs: Sequence[Node]) -> list[Node]:
     return [
         fn.clip(u, *limits) for u, limits in zip(inputs, plan.limits[:, step, plan.width :].T.tolist(), strict=True)
@@ -69,10 +74,10 @@ def guess_tape(plan: Tube, degree: int, moved: bool = False) -> Tape:
     """Watches the fields of `Guess`. If `moved`, each input is moved by one more variable, within its limits."""
     mpc, width, count, steps = plan.mpc, plan.width, len(plan.mpc.R), range(plan.mpc.horizon)
     data, guessed = guesses(mpc, len(steps) * count, degree, len(steps) * len(mpc.results) - width + 1)
-    numbers = iter(guessed)
-    inputs = [within_limits(plan, n, [next(numbers) for _ in range(count)]) for n in steps]
-    multipliers = [[next(numbers) if n else constant(0) for _ in range(width)] for n in steps]
-    prices = [[fn.relu(next(numbers)) for _ in mpc.constraints] for _ in steps]
+    functions = iter(guessed)
+    inputs = [within_limits(plan, n, [next(functions) for _ in range(count)]) for n in steps]
+    multipliers = [[next(functions) if n else constant(0) for _ in range(width)] for n in steps]
+    prices = [[fn.relu(next(functions)) for _ in mpc.constraints] for _ in steps]
     if moved:
         data += (moves := [f"#move {n} {i}" for n in steps for i in range(count)])
         shifts = iter(map(variable, moves))
@@ -82,7 +87,7 @@ def guess_tape(plan: Tube, degree: int, moved: bool = False) -> Tape:
         states.append(plan.step([*states[n], *inputs[n]]))
     cost, kept = rolled(plan, states[0], inputs)
 
-    terminal, last = fn.relu(next(numbers)), plan.deviation(states[-1])
+    terminal, last = fn.relu(next(functions)), plan.deviation(states[-1])
     slackness = [terminal * (plan.design.level - plan.terminal_cost(states[-1]))]
     costate = [2 * (1 + terminal) * x for x in fn.times(plan.design.cost, last)]
     (axes, template), rates = pulled_back(mpc), rate_slopes(plan, states[0], inputs)

@@ -21,7 +21,7 @@ from verifier.bounds.taylor_models.tape import Tape
 from verifier.bounds.threads import spread, team
 from verifier.checkers.claims import Certificate, Claim, Premise, Theorem, Vector, require, subject
 from verifier.checkers.mpc.curvature import Curvature, Derivatives, affordable, common, first_moduli, widened
-from verifier.checkers.mpc.gap import Gap, Guess, enclosed, guess_tape, guesses, held, run
+from verifier.checkers.mpc.gap import Gap, Guess, enclosed, guess_tape, held, numbers, run
 from verifier.checkers.mpc.tube import Design, Tube, planned, tube
 from verifier.checkers.propagation import Patch
 from verifier.problem.digits import interval
@@ -55,7 +55,7 @@ class Sketch(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 
     def table(self, mpc: Mpc) -> Array:
         """The heads, by label."""
-        return table(self.heads, len(guesses(mpc, len(mpc.R), self.degree)[0]) - len(mpc.arguments))
+        return table(self.heads, numbers(mpc, len(mpc.R), self.degree))
 
     def batches(self, mpc: Mpc) -> Iterator[tuple[Array, Array, NDArray[np.uint16], NDArray[np.floating]]]:
         """The cells' lower and upper corners (cell, state), labels and radii."""
@@ -150,10 +150,11 @@ def tops(tape: Tape, low: Array, high: Array, data: Array, method: Method) -> Ar
 
 
 class Enclosure:
-    """Of the law on cells. A label has `columns` numbers."""
+    """Of the law on cells. A label has `columns` numbers, of which the first `inputs` give its inputs."""
 
     def __init__(self, plan: Tube, degree: Literal[1, 2] = 1) -> None:
         self.plan, self.degree, self.tape, self.derivatives = plan, degree, guess_tape(plan, degree), Derivatives(plan)
+        self.inputs = numbers(plan.mpc, plan.mpc.horizon * len(plan.mpc.R), degree)
         self.columns = self.tape.inputs - len(plan.mpc.arguments)
 
     def guess(self, low: Array, high: Array, labels: NDArray[np.floating], method: Method) -> Guess:

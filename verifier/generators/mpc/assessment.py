@@ -12,7 +12,7 @@ from verifier.bounds.sets.partition import Method
 from verifier.bounds.threads import portion, spread
 from verifier.checkers.mpc.coverage import Pieces, error_tape
 from verifier.checkers.mpc.curvature import Curvature
-from verifier.checkers.mpc.gap import Gap, Guess, held
+from verifier.checkers.mpc.gap import Gap, Guess, held, numbers
 from verifier.checkers.mpc.regularity import POINT, Enclosure, Regularity, Sketch, Sparse, batch, tops
 from verifier.checkers.mpc.tube import Tube
 from verifier.checkers.propagation import Mask
@@ -122,14 +122,18 @@ class Assessor:
         return found
 
     def written(self, tree: Tree, labels: Array) -> Regularity:
-        """For the tree's proved cells, whose `label` is a row of the labels and whose `value` is a radius in 256ths."""
-        patch, cells = tree.patch()
-        used, rows = np.unique(tree.label[cells], return_inverse=True)
-        heads, tails = np.split(labels[used].astype("<f4"), [self.head], axis=1)
-        radii = tree.value[cells].astype(np.uint8).tobytes()
-        sketch = Sketch(patch, rows.astype("<u2").tobytes(), radii, heads.tobytes(), self.enclosure.degree)
-        sparse = Sparse(np.packbits(tails != 0).tobytes(), tails[tails != 0].tobytes())
-        return Regularity(self.enclosure.plan.design, self.curvature, sketch, sparse, self.method)
+        return written(self.enclosure, self.curvature, self.method, tree, labels)
+
+
+def written(enclosure: Enclosure, curvature: Curvature, method: Method, tree: Tree, labels: Any) -> Regularity:
+    """For the tree's proved cells, whose `label` is a row of the labels and whose `value` is a radius in 256ths."""
+    (patch, cells), mpc = tree.patch(), enclosure.plan.mpc
+    used, rows = np.unique(tree.label[cells], return_inverse=True)
+    heads, tails = np.split(labels[used].astype("<f4"), [numbers(mpc, len(mpc.R), enclosure.degree)], axis=1)
+    radii = tree.value[cells].astype(np.uint8).tobytes()
+    sketch = Sketch(patch, rows.astype("<u2").tobytes(), radii, heads.tobytes(), enclosure.degree)
+    sparse = Sparse(np.packbits(tails != 0).tobytes(), tails[tails != 0].tobytes())
+    return Regularity(enclosure.plan.design, curvature, sketch, sparse, method)
 
 
 def _best_shape(score: Callable[[Array], float], sides: Array, halvings: int) -> Array:

@@ -27,10 +27,12 @@ BLIND, EDGE = 7, 13
 DEEPEST = 24
 EXACT = 0.15
 """A label with at most this radius at a cell's centre, as a share of the error, saves solving the MPC there."""
+CLEAR = 0.5
+"""A cell that fails with a smaller estimated load may fail the second-order condition even at its centre."""
 LEAST_GAIN = 0.06
-"""The edge is left alone once the open cells are less than this share of the covered ones, and the search ends
-when a crowded level adds less than that.
-"""
+"""The edge is left alone once the open cells are less than this share of the covered ones."""
+LEAST_YIELD, MUCH_OPEN = 1.5e-6, 0.25
+"""The search ends when a level's cells each add less than the first share of the cover, unless the second is open."""
 MOST_CELLS, MOST_SOLVES = 60_000, 20_000
 """A level has at most so many cells. After so many solves, cells share the labels that there are."""
 MOST_BYTES, MOST_LABELS = 4_000_000, 60_000
@@ -135,6 +137,9 @@ class Sketcher(TreeRefinement):
             changed = part[promising[part] & (tree.label[nodes[part]] != before)]
             found[changed] = self._settle(nodes[changed], tree.label[nodes[changed]])
             found.cost[part] = centres.cost
+            odd = part[promising[part] & found.feasible[part] & (found.load[part] < CLEAR)]
+            middles = self._centres(nodes[odd := odd[found.proved[odd] == np.inf]])
+            promising[odd] = self.assessor.assess(middles, middles, self.labels, tree.label[nodes[odd]]).proved < np.inf
             tight = nodes[part[promising[part] & ~found.feasible[part] & (found.load[part] < 1)]]
             if len(tight) and not full:
                 self._settle(tight, self._tightened(tight))
@@ -162,7 +167,7 @@ class Sketcher(TreeRefinement):
         return f"{done} of the limits covered, {len(self.open):,} cells open, {self.planner.solves:,} solves"
 
     def evaluate(self, cells: Nodes) -> Nodes:
-        before, crowded = self.tree.proved(), len(cells) > MOST_CELLS // 2
+        before, count = self.tree.proved(), len(cells)
         tree, depth, (cells, found, promising) = self.tree, self.round, self._level(cells)
         chance, covered = tree.value < np.inf, tree.proved()
         chance[cells[promising]] = chance[centre := tree.descend(0, self._anchors)] = True
@@ -178,7 +183,8 @@ class Sketcher(TreeRefinement):
             near = self._beside(cells, seen) if depth <= EDGE else True  # beyond, cells outnumber the states
             kept = near & (promising | (kept & (depth < EDGE)))
         kept = kept | np.isin(cells, centre)
-        if depth >= DEEPEST or (crowded and not self._wanted and covered - before < LEAST_GAIN * before):
+        late = count > MOST_CELLS // 2 or tree.volumes(cells[kept]).sum() < MUCH_OPEN * covered
+        if depth >= DEEPEST or (late and not self._wanted and covered - before < LEAST_YIELD * count * before):
             return cells[:0]
         return cells[kept][np.argsort(found.cost[kept], kind="stable")[: MOST_CELLS // 2]]
 
