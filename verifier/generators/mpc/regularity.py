@@ -33,6 +33,8 @@ LEAST_GAIN = 0.06
 """The edge is left alone once the open cells are less than this share of the covered ones."""
 LEAST_YIELD, MUCH_OPEN = 1.5e-6, 0.25
 """The search ends when a level's cells each add less than the first share of the cover, unless the second is open."""
+SOLVE_COST = 6
+"""In cells."""
 MOST_CELLS, MOST_SOLVES = 60_000, 20_000
 """A level has at most so many cells. After so many solves, cells share the labels that there are."""
 MOST_BYTES, MOST_LABELS = 4_000_000, 60_000
@@ -167,7 +169,7 @@ class Sketcher(TreeRefinement):
         return f"{done} of the limits covered, {len(self.open):,} cells open, {self.planner.solves:,} solves"
 
     def evaluate(self, cells: Nodes) -> Nodes:
-        before, count = self.tree.proved(), len(cells)
+        before, count, solves = self.tree.proved(), len(cells), self.planner.solves
         tree, depth, (cells, found, promising) = self.tree, self.round, self._level(cells)
         chance, covered = tree.value < np.inf, tree.proved()
         chance[cells[promising]] = chance[centre := tree.descend(0, self._anchors)] = True
@@ -183,8 +185,9 @@ class Sketcher(TreeRefinement):
             near = self._beside(cells, seen) if depth <= EDGE else True  # beyond, cells outnumber the states
             kept = near & (promising | (kept & (depth < EDGE)))
         kept = kept | np.isin(cells, centre)
+        work = count + SOLVE_COST * (self.planner.solves - solves)
         late = count > MOST_CELLS // 2 or tree.volumes(cells[kept]).sum() < MUCH_OPEN * covered
-        if depth >= DEEPEST or (late and not self._wanted and covered - before < LEAST_YIELD * count * before):
+        if depth >= DEEPEST or (late and not self._wanted and covered - before < LEAST_YIELD * work * before):
             return cells[:0]
         return cells[kept][np.argsort(found.cost[kept], kind="stable")[: MOST_CELLS // 2]]
 
