@@ -38,8 +38,8 @@ FINEST, LONGEST = 0.01, 4.0
 """In widths of the limits: the least distance between two labels along a trajectory, and how far it is labelled."""
 NEAR_REST = 0.05
 """A trajectory that ends within this share of each width from the rest point has converged."""
-BACKUP_STARTS = 300
-"""From so many starts the backups are compared."""
+BACKUP_STARTS, LAST_STATES = 300, 2
+"""From so many starts the backups are compared; and a trajectory that fails gets so many guides."""
 HOPELESS = 2
 """A label that the falsifier finds with this multiple of the tolerance is dropped, unless some have to be met."""
 CLEARLY = 0.8
@@ -90,7 +90,6 @@ class Aggregation:
         self.seeds = task.expert(self._uniform(task.box, options.samples))
         self._add(self.seeds)
         self.backup = self._best_backup(self.seeds.states[:BACKUP_STARTS])
-        self._guide(self.seeds.states[np.isnan(self.seeds.cost)])
         if task.rest:
             far = self._uniform(task.box, options.samples // 4)
             rests = task.rest(far)
@@ -126,9 +125,12 @@ class Aggregation:
     def _arguments(self, points: Array) -> Array:
         return values_at(self.task.loop, self.task.arguments, points).T
 
+    def _demanded(self, labels: Labels) -> Mask:
+        return (labels.cost <= self.options.cost_level) & (self.options.demanded and not self.task.starts)
+
     def _add(self, labels: Labels, firm: bool | Mask = False) -> None:
         known = np.isfinite(labels.cost) & np.isfinite(self._arguments(labels.states)).all(axis=1)
-        firm = firm | (labels.cost <= self.options.cost_level) & (self.options.demanded and not self.task.starts)
+        firm = firm | self._demanded(labels)
         clipped = replace(labels, inputs=np.clip(labels.inputs, *self.task.clip))
         self.labels, self.firm = self.labels + clipped[known], np.append(self.firm, firm[known])
 
@@ -228,16 +230,25 @@ class Aggregation:
         missed |= ~inside[-1] & bool(task.backups)
         if keep:
             self._add(labels, firm=owners >= optional)
-            self._rescue(loop, count // 6)
+            self._rescue(loop, count // 3)
         return Trial(len(drawn), answered, int((~missed[:answered]).sum())), float(np.nanmax(errors, initial=0))
 
     def _rescue(self, loop: Loop, count: int) -> None:
-        """Adds guides along the trajectories that fail under the network, but not under the backup."""
-        if self.backup:
-            points, inside = self._paths(loop, starts := self._uniform(self.task.box, count))
-            if (lost := ~self._converges(points, inside)).any():
-                lost[lost] = self._converges(*self._paths(self.backup, starts[lost]))
-                self._guide(np.vstack([starts[lost], self._spaced(points[:, lost], inside[:, lost], count)[0]]))
+        """Adds guides on the trajectories that fail, at the last states from which the backup would not, unless the
+        network follows the expert there. So the backup takes over as late as it can, as a safety filter does.
+        """
+        if not self.backup:
+            return
+        points, inside = self._paths(loop, starts := self._uniform(self.task.box, count))
+        if not (lost := ~self._converges(points, inside)).any():
+            return
+        along, owners = self._spaced(points[:, lost], inside[:, lost], 4 * count)
+        states, owners = np.vstack([starts[lost], along]), np.append(np.arange(lost.sum()), owners)
+        saved = self._converges(*self._paths(self.backup, states))
+        last = [np.flatnonzero(saved & (owners == each))[-LAST_STATES:] for each in range(lost.sum())]
+        if len(states := states[np.concatenate(last)]):
+            self._add(labels := self.task.expert(states))
+            self._guide(states[~(self.errors(labels) <= 1) & ~self._demanded(labels)])
 
     def _falsify(self, count: int) -> float:
         """Adds labels around the largest errors that have not been given up, and gives the largest error at those."""

@@ -30,8 +30,8 @@ BOUNDED_GOOD_ENOUGH = 1e-7
 """In its place under a bound on the gain, which keeps the network tame by itself."""
 GIVEN_UP = 4.0
 """The most that a label costs which is not firm."""
-LOOSE = 1.0
-"""The weight in that objective of the mean squared error at the loose labels."""
+GUIDES = 400
+"""The objective has the loose labels' squared errors: their sum over this number."""
 BARRIER, STEEPNESS = 0.3, 50
 """The penalty at the bound on the gain, and the power of the gain by which it falls below the bound."""
 FEW_WEIGHTS, MOST_WEIGHTS = 1000, 3000
@@ -88,7 +88,7 @@ class _Loss:
         middle, high = np.quantile(squares, [0.5, 0.99]) if len(squares) else (0, 0)
         self.unit, self.linear = self.unit * max(middle, 1) ** 0.5, QUADRATIC * min(high, 1) + 1e-9
         self.aim, self.unit = self.unit, self.unit / np.sqrt(emphasis)
-        self.counts = [max(int(part.sum()), 1) for part in (~targets.loose, targets.loose)]
+        self.count = max(int((~targets.loose).sum()), 1)
 
     def __call__(self, misses: Array) -> tuple[float, Array, Array]:
         """The value, its slopes in the misses, and for each miss a curvature that is not negative."""
@@ -99,8 +99,8 @@ class _Loss:
         fading = np.where(firm, 1 / root, kept**2)
         slope = (self.linear + 2 * z) * fading
         bend = slope + np.maximum(2 * z * (2 * fading - slope**2 * np.where(firm, fading / 2, 2 / GIVEN_UP / kept)), 0)
-        total = (cost * np.where(firm, 2 / (root + 1), kept)).sum() / self.counts[0] + self.floor
-        scale, guide = 2 / (self.unit**2 * total * self.counts[0]), 2 * LOOSE / self.counts[1]
+        total = (cost * np.where(firm, 2 / (root + 1), kept)).sum() / self.count + self.floor
+        scale, guide = 2 / (self.unit**2 * total * self.count), 2 / GUIDES
         value = math.log(total) + guide / 2 * np.square(misses[:, loose]).sum()
         return value, np.where(loose, guide, slope * scale) * misses, np.where(loose, guide, bend * scale)
 
