@@ -19,7 +19,7 @@ schemas: $(READY)
 
 # The bundle of models/A/B.toml is certificates/A_B.
 BUNDLED ?= pendulum/coupled cartpole/problem heat/fast heat/slow heat/three_modes heat/sensors \
-	double_integrator/problem drone/problem drone/paper reactor/problem reactor/paper
+	double_integrator/problem drone/problem drone/paper reactor/problem reactor/paper tank/problem
 
 certificates: schemas
 	set -e; for model in $(BUNDLED); do \
