@@ -85,6 +85,8 @@ def test_the_radius_holds_the_law_on_a_curved_constraint(tmp_path):
         radii = enclosure.radii(guess, Chooser(planner, enclosure, plans).everywhere(len(labels)).curvature)
         assert (radii < np.inf).sum() > 20 and (misses <= radii + 1e-7).all()
         assert np.median(radii) < 0.01 if margin == FLOOR else (misses / radii).max() > 0.1
+    opposite = np.hstack([labels[:, :2], -labels[:, 2:]])
+    assert not enclosure.guess(plans.states, plans.states, opposite, POINT).costates[:, :, 0, 2].round(12).any()
     labels[:, 2] += 0.1
     assert (enclosure.guess(plans.states, plans.states, labels, POINT).violation > 0).all()
 
