@@ -21,6 +21,7 @@ from verifier.checkers.mpc.mismatch import Mismatch
 from verifier.checkers.mpc.regularity import Enclosure, Regularity, Sketch, Sparse
 from verifier.checkers.mpc.tube import tube
 from verifier.checkers.probability.imitation import FAR, NEAR, Comparison
+from verifier.checkers.propagation import Patch
 from verifier.generators.mpc.assessment import law_method
 from verifier.generators.mpc.curvature import Chooser
 from verifier.generators.mpc.labels import guessed, labelled
@@ -54,6 +55,7 @@ def test_a_quadratic_guess_is_the_law_where_an_affine_one_is_far():
     [law] = registry.check(*curved(), LAW)
     _, covered = registry.check(*curved(), COVERAGE)
     assert not law.premises and law.claim.implies(covered.premises[1].claim)
+    assert [premise.name for premise in covered.premises] == ["tightening", "regularity"]
     with pytest.raises(Rejected, match="within the radius"):  # at x = 1/2 it is 1/60 off, or 85.3 in these units
         registry.check(*curved(), changed(LAW, {"sketch": AFFINE, "sketch.radii": bytes([85, 85])}))
     [other] = registry.check(*curved(), changed(LAW, {"sketch": AFFINE, "sketch.radii": b"\xff\xff"}))
@@ -85,6 +87,7 @@ WRONG = [
     (LAW, {"sketch.labels": b"\0\0\1\0"}, "does not fit the problem"),
     (LAW, {"sketch.radii": b"\1\0"}, "within the radius"),
     (LAW, {"sketch.cells": halves(bottom=1.5, top=1.9)}, "not shown to be feasible"),
+    (LAW, {"sketch.cells": halves(0.0, 2.0)}, "not shown to be feasible"),
     (LAW, {"sketch.cells.low": (0.0,)}, "do not fit the plant"),
     (LAW, {"tails.marks": bytes(2)}, "labels do not fit"),
     (LAW, {"tails": Sparse(b"\x80", single(math.nan))}, "not shown to be feasible"),
@@ -102,6 +105,11 @@ WRONG = [
     (COVERAGE, {"sketch.heads": heads(yy=0.2), "pieces": Pieces(6, (1.0, 1.0))}, "small enough"),
     (COVERAGE, {"sketch.heads": heads(yy=math.nan), "pieces": Pieces(6, (1.0, 1.0))}, "small enough"),
     (COVERAGE, {"pieces": Pieces(1, (1.0,))}, "pieces do not fit"),
+    (COVERAGE, {"starts.low": (0.0,)}, "starts do not fit"),
+    (COVERAGE, {"starts": halves(-0.0005, 0.4), "steps": b"\1\1"}, "not shown to return"),
+    (COVERAGE, {"starts": halves(-0.0005, 0.4), "steps": b"\2\1"}, "not shown to return"),
+    (COVERAGE, {"region": Patch((0.0,), (0.1,), b"\0", b"\1")}, "region does not fit"),
+    (COVERAGE, {"region": halves(high=0.6)}, "not among its starts"),
 ]
 
 
