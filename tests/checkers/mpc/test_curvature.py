@@ -116,6 +116,12 @@ def test_a_step_holds_its_form_at_the_corners_of_the_means(variant, spread):
         assert sign < 0 or np.allclose((form - exact(middle)).astype(float)[::2], most[::2], atol=1e-8)
 
 
+@pytest.mark.parametrize(("variant", "closing"), [("memory", 2), ("given cost", 0)])
+def test_only_a_designed_terminal_cost_curves_in_the_last_input(variant, closing):
+    plan = enclosure(variant).plan
+    assert np.allclose(Riccati(plan, -1).last(np.ones(1))[0, -2:, -2:], closing * np.array(plan.mpc.rate_penalty))
+
+
 def semidefinite(forms):
     (a, b), (c, d) = np.moveaxis(forms, 0, -1)
     return ((b == c) & (a >= 0) & (d >= 0) & (a * d >= b * c)).all()

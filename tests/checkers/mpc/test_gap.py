@@ -8,12 +8,14 @@ import pytest
 from tests.checkers.mpc.test_mpc_edges import diagonal
 from tests.loops import stated
 from verifier.bounds.sets.partition import Method, Partition
+from verifier.checkers.claims import Rejected
 from verifier.checkers.local.equilibrium import Equilibrium
 from verifier.checkers.mpc.curvature import Curvature, affordable
 from verifier.checkers.mpc.gap import Gap, Guess, held
-from verifier.checkers.mpc.regularity import POINT, Enclosure
+from verifier.checkers.mpc.regularity import POINT, Enclosure, Sketch
 from verifier.checkers.mpc.setpoints import RestCurve
 from verifier.checkers.mpc.tube import Design, Metric, Tube, stage_weights
+from verifier.checkers.propagation import Patch
 from verifier.problem.evaluate import evaluate
 from verifier.problem.model import names
 
@@ -206,3 +208,14 @@ def test_no_radius_underflows_to_zero():
     plan = enclosure("plain").plan
     gap = Gap.of(plan, one_input(plan.limits[0, 0, 2], 1e100), np.ones(4))
     assert plan.mpc.error.size(gap.radii(np.ones(2), np.full((1, 2), 1e100))) > 0
+
+
+@pytest.mark.parametrize(("least", "most"), [(-0.21, 0.3), (-0.2, 0.31)])
+def test_no_cell_has_a_setpoint_that_the_problem_lacks(least, most):
+    def batches(least, most):
+        cells = Patch((0.0, 0.0, least), (0.1, 0.1, most), b"\3\0\0", b"\1\1")
+        return [*Sketch(cells, bytes(4), bytes(2), b"").batches(enclosure("setpoint").plan.mpc)]
+
+    assert batches(-0.2, 0.3)
+    with pytest.raises(Rejected, match="beyond the setpoints"):
+        batches(least, most)

@@ -53,9 +53,10 @@ COVERAGE = replace(COVERED, sketch=SKETCH)
 
 def test_a_quadratic_guess_is_the_law_where_an_affine_one_is_far():
     [law] = registry.check(*curved(), LAW)
-    _, covered = registry.check(*curved(), COVERAGE)
+    region, covered = registry.check(*curved(), COVERAGE)
     assert not law.premises and law.claim.implies(covered.premises[1].claim)
     assert [premise.name for premise in covered.premises] == ["tightening", "regularity"]
+    assert region.premises == covered.premises
     with pytest.raises(Rejected, match="within the radius"):  # at x = 1/2 it is 1/60 off, or 85.3 in these units
         registry.check(*curved(), changed(LAW, {"sketch": AFFINE, "sketch.radii": bytes([85, 85])}))
     [other] = registry.check(*curved(), changed(LAW, {"sketch": AFFINE, "sketch.radii": b"\xff\xff"}))

@@ -26,7 +26,7 @@ from verifier.checkers.mpc.tube import Design, Tube, planned, tube
 from verifier.checkers.propagation import Patch
 from verifier.problem.digits import interval
 from verifier.problem.graph import Array
-from verifier.problem.model import Guarantee, Loop, Mpc
+from verifier.problem.model import Guarantee, Loop, Mpc, ends
 
 BATCH, BATCH_NUMBERS = 1024, 2**23
 """Cells are enclosed this many at a time, with at most so many numbers in their first sets and their derivatives."""
@@ -61,6 +61,8 @@ class Sketch(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
         """The cells' lower and upper corners (cell, state), labels and radii."""
         require(len(self.cells.low) == len(mpc.arguments), "its cells do not fit the plant")
         _, low, high = self.cells.cover().marked()
+        (least, most), width = ends(mpc.setpoints), len(mpc.Q)  # the reference is enclosed only for those setpoints
+        require(((least <= low[:, width:]) & (high[:, width:] <= most)).all(), "its cells go beyond the setpoints")
         labels = np.frombuffer(self.labels, "<u2")
         radii = np.frombuffer(self.radii, np.uint8) * (mpc.error.radius / 256)
         require(len(low) == len(labels) == len(radii), "its cells do not fit its data")
