@@ -11,6 +11,8 @@ from verifier.checkers.claims import Rejected
 from verifier.checkers.mpc import plant_gain
 from verifier.checkers.mpc.tube import tube
 from verifier.generators.mpc.coverage import find_imitation
+from verifier.generators.mpc.mismatch import Falsifier
+from verifier.generators.mpc.planner import planner_for
 from verifier.generators.mpc.tightening import find_tightening
 from verifier.problem.errors import BadInput
 from verifier.runtime.budget import Budget
@@ -97,3 +99,12 @@ def test_bad_bounds_and_weights_are_named(tmp_path, change, message):
 def test_a_rate_penalty_can_stand_for_r(tmp_path, memory):
     problem = read(tmp_path, ROBUST, *memory, ("R = [1]", "R = [0]\nrate_penalty = [0.3]"))
     assert finding(problem, find_tightening(problem.mpc, Budget()).certificates).verdict == "proved"
+
+
+def test_the_search_for_a_miss_keeps_the_noise_in_its_box(tmp_path):
+    """The controller is wrong only near x = 0.05, where the loop comes after one step."""
+    changes = ('u = "0"', 'u = "max(0.1 - 5*abs(x - 0.05), 0)"'), ("[-0.1, 0.1]", "[0.099, 0.1]")
+    problem = read(tmp_path, *changes, text=HEATER)
+    falsifier = Falsifier(problem.loop, problem.guarantees["main"], planner_for(problem.mpc), Budget())
+    miss = falsifier.worst(np.full((2, 2), [0.1, 0.0]), 1)
+    assert miss.error < np.inf and (np.abs(miss.noises) <= [0, 0.5]).all() and falsifier.witness(miss)

@@ -86,7 +86,8 @@ class Falsifier:
         """The clearest miss within so many steps from these starts. With `scan`, other local optima are tried too."""
         loop, rng = self.loop, np.random.default_rng(0)
         noises = admissible(loop, 1e9 * rng.standard_normal((1, len(starts), len(loop.disturbances))))
-        noises = noises * (np.arange(len(starts)) % 2)[:, None]  # constant: none, or the largest in some direction
+        pushed = np.arange(len(starts)) % 2  # constant: none, or the largest in some direction
+        noises = np.clip(noises, *ends(loop.disturbances)) * pushed[:, None]
         states = np.vstack([starts, *(Rollout(Simulator(loop), starts, noises).advance(steps)[0] if steps else ())])
         rows = np.flatnonzero(np.isfinite(states).all(axis=1))
         plans = self.planner.solve(states[rows])
