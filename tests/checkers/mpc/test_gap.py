@@ -137,6 +137,7 @@ def test_a_guess_has_the_lagrangian_of_the_rolled_out_plan(variant):
         return other.cost - other.slackness(multipliers)
 
     assert np.allclose(guess.points, rolled.points) and np.allclose(guess.cost, rolled.cost)
+    assert np.allclose(guess[3:5].points, rolled.points[3:5]) and np.allclose(guess[3:5].cost, rolled.cost[3:5])
     assert np.allclose(guess.slackness, rolled.slackness(multipliers))
     assert np.allclose(guess.slopes, gradient(lagrangian, inputs), atol=1e-7)
     assert np.allclose(guess.multiplier, np.maximum(multipliers[:, -1], 0))
