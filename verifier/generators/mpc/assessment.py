@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from verifier.bounds.sets.partition import Method
+from verifier.bounds.taylor_models import kernel
 from verifier.bounds.threads import portion, spread
 from verifier.checkers.mpc.coverage import Pieces, error_tape
 from verifier.checkers.mpc.curvature import Curvature
@@ -25,6 +26,8 @@ WORTH_TRYING = 1.3
 """A cell's second-order condition is tried if its estimated load is below this."""
 HALVINGS = 10
 """Of a cell, for the controller's enclosure alone. A piece costs a hundredth of what the law does."""
+USED_SYMBOLS, RICCATI_COST = 0.5, 2e-7
+"""The share of its symbols that a guess has on average, and the seconds for an entry of one step's form."""
 SMALL = 2.0**-7
 """Of the limits: the side of the cells on which the estimate is calibrated."""
 
@@ -55,6 +58,10 @@ class Assessment:
     def load(self) -> Array:
         return self.radius + self.miss
 
+    @property
+    def worth_trying(self) -> Mask:
+        return self.feasible & (self.load < WORTH_TRYING) & (self.miss < 1)
+
     def __getitem__(self, cells: Any) -> Assessment:
         return Assessment(*(part[cells] for part in vars(self).values()))
 
@@ -69,12 +76,19 @@ class Assessment:
 
 
 class Assessor:
-    """It is calibrated around the centres of the `samples`, which are labels."""
+    """It is calibrated around the centres of the `samples`, which are labels.
+
+    `work` so far is in rough seconds, from a count of operations, so that it is the same on every machine.
+    """
 
     def __init__(self, loop: Loop, enclosure: Enclosure, curvature: Curvature, samples: Array) -> None:
         self.enclosure, self.curvature, self.width = enclosure, curvature, len(loop.states)
         self.tape, self.error = error_tape(loop, enclosure.plan, enclosure.degree), enclosure.plan.mpc.error.radius
         self.head, self.method = self.tape.inputs - self.width - 1, law_method(self.width)
+        point = kernel.boxes(*np.zeros((2, 1, self.width)), self.method.order)
+        step = kernel.cost(enclosure.derivatives.tape, point, 0) * 2 ** (len(curvature.halvings) + curvature.levels)
+        self.work, self.guess_cost = 0.0, kernel.cost(enclosure.tape, point, self.method.symbols) * USED_SYMBOLS
+        self._proof_cost = enclosure.plan.mpc.horizon * (step + RICCATI_COST * len(curvature.moduli) ** 2)
         spans, centres = np.ptp(ends(loop.states), axis=0), samples[:, : self.width]
         guess = enclosure.guess(centres - SMALL * spans / 2, centres + SMALL * spans / 2, samples, self.method)
         ratios = enclosure.radii(guess, curvature) / self._crude(guess)
@@ -103,7 +117,7 @@ class Assessor:
         rough = self._ratio * self._crude(guess) / self.error, self.errors(middles, middles, labels), guess.cost
         radius, miss, cost = np.where(np.isnan(rough), np.inf, rough)
         found = Assessment(radius, miss, cost, guess.violation <= 0, np.full(len(low), np.inf))
-        if prove and len(some := np.flatnonzero(found.feasible & (found.load < WORTH_TRYING) & (miss < 1))):
+        if prove and len(some := np.flatnonzero(found.worth_trying)):
             radii = np.ceil(self.enclosure.radii(guess[some], self.curvature) * (256.001 / self.error))
             if len(some := some[fits := radii / 256 + miss[some] < 1]):
                 heads = np.column_stack([labels[some, : self.head], radii[fits] * (self.error / 256)])
@@ -119,6 +133,7 @@ class Assessor:
         jobs = ((low[part], high[part], labels[rows[part]], prove) for part in parts)
         for part, result in zip(parts, spread(Assessor._batch, self, jobs), strict=True):
             found[part] = result
+        self.work += len(cells) * self.guess_cost + prove * int(found.worth_trying.sum()) * self._proof_cost
         return found
 
     def written(self, tree: Tree, labels: Array) -> Regularity:

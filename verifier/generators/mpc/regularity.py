@@ -22,20 +22,23 @@ from verifier.problem.graph import Array
 from verifier.problem.model import ends
 from verifier.runtime.budget import Budget
 
-BLIND, EDGE = 7, 13
+BLIND, EDGE = 7, 14
 """Up to these depths, a cell whose centre fails is split anywhere, and next to cells with a chance."""
-DEEPEST = 24
+DEEPEST, USUAL_DEPTH = 26, 20
+"""No cell is split past the first. A centre has a chance if its label would serve a cell at the second."""
+LEAST_ACTIVE, ACTIVE_TRIALS = 0.2, 16
+"""If a smaller share of the centres with an active constraint have a chance, only a few of a batch are solved."""
 EXACT = 0.15
 """A label with at most this radius at a cell's centre, as a share of the error, saves solving the MPC there."""
 CLEAR = 0.5
 """A cell that fails with a smaller estimated load may fail the second-order condition even at its centre."""
-LEAST_GAIN = 0.06
+LEAST_GAIN = 0.02
 """The edge is left alone once the open cells are less than this share of the covered ones."""
-LEAST_YIELD, MUCH_OPEN = 1.5e-6, 0.25
-"""The search ends when a level's cells each add less than the first share of the cover, unless the second is open."""
-SOLVE_COST = 6
-"""In cells."""
-MOST_CELLS, MOST_SOLVES = 60_000, 20_000
+LEAST_YIELD, MUCH_OPEN = 1e-3, 0.25
+"""The search ends when a second's work adds less than the first share of the cover, unless the second is still open."""
+SOLVE_COST, LEVEL_WORK, MOST_WORK = 15, 30.0, 150.0
+"""The work of a solve, in enclosed guesses; and in rough seconds, the most of a level and of the search."""
+MOST_CELLS, MOST_SOLVES = 300_000, 20_000
 """A level has at most so many cells. After so many solves, cells share the labels that there are."""
 MOST_BYTES, MOST_LABELS = 4_000_000, 60_000
 """Of the labels in use. Past that, cells share those."""
@@ -56,7 +59,8 @@ class Sketcher(TreeRefinement):
         self.degree, self._spans = assessor.enclosure.degree, self.tree.high[0] - self.tree.low[0]
         self.labels: Any = np.zeros((1, assessor.enclosure.columns), np.float32)
         self._first_solve, self._rng = planner.solves, np.random.default_rng(0)
-        self._finest = self._spans * 2.0 ** (-DEEPEST / self.width)
+        self._finest = self._spans * 2.0 ** (-USUAL_DEPTH / self.width)
+        self._active: list[bool] = []
         signs = np.array([*itertools.islice(itertools.product((0, 1), repeat=self.width), 1024)])
         self._corners = signs[:: -(-len(signs) // MOST_CORNERS) | 1]
 
@@ -118,14 +122,25 @@ class Sketcher(TreeRefinement):
             other = self.assessor.assess(centres[some], centres[some], self.labels, rows, prove=False)
             better = other.feasible & ((other.radius < found.radius[some]) | ~found.feasible[some])
             tree.label[nodes[some[better]]], found[some[better]] = rows[better], other[better]
-        if not full:
-            rows = self._solved(nodes[some := inexact()], np.tile(FLOOR * self.planner.sizes, (len(inexact()), 1)))
-            found[some] = self.assessor.assess(centres[some], centres[some], self.labels, rows)
-            found.feasible[some] &= found.proved[some] < np.inf
-            small = centres[some] - self._finest / 2, centres[some] + self._finest / 2
-            found.radius[some] = self.assessor.assess(*small, self.labels, rows * found.feasible[some], False).radius
-            tree.label[nodes[some[rows > 0]]] = rows[rows > 0]
+        if full:
+            return found
+        blocked = ~found.feasible & (found.radius <= EXACT)  # a constraint that the label leaves out is active
+        some = inexact()
+        some = some[~blocked[some] | self._active_pay | (np.cumsum(blocked[some]) <= ACTIVE_TRIALS)]
+        rows = self._solved(nodes[some], np.tile(FLOOR * self.planner.sizes, (len(some), 1)))
+        found[some] = self.assessor.assess(centres[some], centres[some], self.labels, rows)
+        found.feasible[some] &= found.proved[some] < np.inf
+        small = centres[some] - self._finest / 2, centres[some] + self._finest / 2
+        found.radius[some] = self.assessor.assess(*small, self.labels, rows * found.feasible[some], False).radius
+        tree.label[nodes[some[rows > 0]]] = rows[rows > 0]
+        self._active += (found.load[some[blocked[some] & (rows > 0)]] < 1).tolist()
         return found
+
+    @property
+    def _active_pay(self) -> bool:
+        """Whether cells with an active constraint have a chance. The law can be far too steep there."""
+        recent = self._active[-AT_ONCE:]
+        return bool(self._wanted) or len(recent) < AT_ONCE // 4 or float(np.mean(recent)) > LEAST_ACTIVE
 
     def _level(self, nodes: Nodes) -> tuple[Nodes, Assessment, Mask]:
         """Covers what it can, with few solves. Returns the other cells, their assessment, and whose centres pass."""
@@ -143,7 +158,7 @@ class Sketcher(TreeRefinement):
             middles = self._centres(nodes[odd := odd[found.proved[odd] == np.inf]])
             promising[odd] = self.assessor.assess(middles, middles, self.labels, tree.label[nodes[odd]]).proved < np.inf
             tight = nodes[part[promising[part] & ~found.feasible[part] & (found.load[part] < 1)]]
-            if len(tight) and not full:
+            if len(tight) and not full and self._active_pay:
                 self._settle(tight, self._tightened(tight))
         left = tree.value[nodes] == np.inf
         return nodes[left], found[left], promising[left]
@@ -168,8 +183,12 @@ class Sketcher(TreeRefinement):
         done = percent(self.tree.proved(), "down")
         return f"{done} of the limits covered, {len(self.open):,} cells open, {self.planner.solves:,} solves"
 
+    @property
+    def _work(self) -> float:
+        return self.assessor.work + SOLVE_COST * self.assessor.guess_cost * (self.planner.solves - self._first_solve)
+
     def evaluate(self, cells: Nodes) -> Nodes:
-        before, count, solves = self.tree.proved(), len(cells), self.planner.solves
+        before, count, start = self.tree.proved(), len(cells), self._work
         tree, depth, (cells, found, promising) = self.tree, self.round, self._level(cells)
         chance, covered = tree.value < np.inf, tree.proved()
         chance[cells[promising]] = chance[centre := tree.descend(0, self._anchors)] = True
@@ -185,11 +204,13 @@ class Sketcher(TreeRefinement):
             near = self._beside(cells, seen) if depth <= EDGE else True  # beyond, cells outnumber the states
             kept = near & (promising | (kept & (depth < EDGE)))
         kept = kept | np.isin(cells, centre)
-        work = count + SOLVE_COST * (self.planner.solves - solves)
-        late = count > MOST_CELLS // 2 or tree.volumes(cells[kept]).sum() < MUCH_OPEN * covered
-        if depth >= DEEPEST or (late and not self._wanted and covered - before < LEAST_YIELD * work * before):
+        work = self._work - start
+        late = self._work > MOST_WORK / 2 or tree.volumes(cells[kept]).sum() < MUCH_OPEN * covered
+        spent = self._work > MOST_WORK or (late and covered - before < LEAST_YIELD * work * before)
+        if depth >= DEEPEST or (spent and not self._wanted):
             return cells[:0]
-        return cells[kept][np.argsort(found.cost[kept], kind="stable")[: MOST_CELLS // 2]]
+        most = int(min(MOST_CELLS, LEVEL_WORK * count / (work + 1e-9))) // 2
+        return cells[kept][np.lexsort((found.cost[kept], ~promising[kept]))[:most]]
 
     def _axis(self, cells: Nodes) -> int:
         """That along which some of these cells, which have one shape, gain most by halving; else the longest."""

@@ -28,8 +28,10 @@ MOST_STEPS = 120
 """A certificate has one byte for a cell's steps."""
 MOST_CELLS, DEEPEST = 400_000, 26
 """Of a level, and of levels."""
-LEAST_GAIN, MUCH_OPEN = 0.03, 0.3
-"""The search ends when a level adds less than the first share of the region, unless the second is still open."""
+LEAST_GAIN, GAIN_A_CELL, MUCH_OPEN = 0.005, 1e-7, 0.3
+"""The search ends when two levels each add less than the first share of the region, and the second for each of its cells;
+but not while the third is still open.
+"""
 
 
 class Returns(TreeRefinement):
@@ -38,7 +40,9 @@ class Returns(TreeRefinement):
     def __init__(self, flow: Flow, cells: Cover, scales: Array, budget: Budget) -> None:
         super().__init__(Tree(*ends(flow.loop.states)), budget)
         self.flow, self.cells, self._simulator, self._rng = flow, cells, Simulator(flow.loop), np.random.default_rng(0)
-        self._scales = scales
+        self._scales, self._gains = scales, list[float]()
+        self._twins = np.zeros(1, int)
+        """By node, the smallest node of the cover that holds it."""
         self._nearby = replace(cells, value=(cells.value < np.inf).astype(float))
 
     def grow(self, wanted: Box | None) -> None:
@@ -52,11 +56,19 @@ class Returns(TreeRefinement):
     def evaluate(self, cells: Nodes) -> Nodes:
         tree, wanted, before = self.tree, self._wanted, self.tree.proved()
         low, high, central = tree.low[cells], tree.high[cells], self.stays(tree.middles(cells))
-        self._keep(cells[central & (self.cells.worst(low, high) < np.inf)])
+        inside = self.cells.worst(low, high) < np.inf
+        self._keep(cells[central & inside])
         volume, failed = tree.proved(), tree.value[cells] > 0
-        promising = central | self.stays(self._rng.uniform(low, high)) if volume else self._nearby.worst(low, high) > 0
+        self._gains.append(volume - before)
+        twins = self._twins[cells]
+        promising = self._nearby.worst(low, high) > 0
+        if volume:  # a cell on the cover's edge is split as far as the cover is
+            promising = central | self.stays(self._rng.uniform(low, high)) | ((self.cells.axis[twins] >= 0) & ~inside)
         left = tree.volumes(cells[promising & failed]).sum()
-        if min(volume - before, left) < LEAST_GAIN * volume and left < MUCH_OPEN * volume:
+        if (
+            min(max(self._gains[-2:]), left) < (LEAST_GAIN + GAIN_A_CELL * len(cells)) * volume
+            and left < MUCH_OPEN * volume
+        ):
             promising[:] = False
         if wanted is not None:
             promising = (promising | ((low <= wanted[1]) & (high >= wanted[0])).all(axis=1)) & (not tree.holds(wanted))
@@ -64,7 +76,11 @@ class Returns(TreeRefinement):
         return cells if self.round < DEEPEST and 2 * len(cells) <= MOST_CELLS else cells[:0]
 
     def split(self, cells: Nodes) -> None:
-        self.open = self.tree.split(cells, ((self.tree.high - self.tree.low)[cells] / self._scales).argmax(axis=1))
+        """As the cover is split, so that the edges of the two agree. Within one of its cells, by the `scales`."""
+        twins, longest = self._twins[cells], ((self.tree.high - self.tree.low)[cells] / self._scales).argmax(axis=1)
+        inner = self.cells.axis[twins] >= 0
+        self.open = self.tree.split(cells, np.where(inner, self.cells.axis[twins], longest))
+        self._twins = np.append(self._twins, np.where(inner, self.cells.first[twins] + [[0], [1]], twins).T)
 
     def stays(self, points: Array) -> Mask:
         """Which starts stay in the cells in simulation, without noise, or until they are in the region."""
