@@ -85,6 +85,7 @@ def check(given: Loop, guarantee: Guarantee, certificate: Chain) -> tuple[Theore
     slope = (gain + certificate.gain.upper) * LOOSE
     cells = law.sketch.cells.cover()
     shown = {
+        "chain_law": "the MPC's" if law.curvature.everywhere else "that of local optima, which may not be global",
         "chain_share": cells_volume(cells) / float(np.ptp(ends(mpc.arguments), axis=0).prod() * LOOSE + TINY),
         "network_gain": certificate.gain.upper,
         "mpc_gain": gain,

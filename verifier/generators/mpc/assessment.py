@@ -85,7 +85,7 @@ class Assessor:
         self.enclosure, self.curvature, self.width = enclosure, curvature, len(loop.states)
         self.tape, self.error = error_tape(loop, enclosure.plan, enclosure.degree), enclosure.plan.mpc.error.radius
         self.head, self.method = self.tape.inputs - self.width - 1, law_method(self.width)
-        point = kernel.boxes(*np.zeros((2, 1, self.width)), self.method.order)
+        point = kernel.boxes(np.zeros((1, self.width)), np.zeros((1, self.width)), self.method.order)
         step = kernel.cost(enclosure.derivatives.tape, point, 0) * 2 ** (len(curvature.halvings) + curvature.levels)
         self.work, self.guess_cost = 0.0, kernel.cost(enclosure.tape, point, self.method.symbols) * USED_SYMBOLS
         self._proof_cost = enclosure.plan.mpc.horizon * (step + RICCATI_COST * len(curvature.moduli) ** 2)

@@ -29,8 +29,8 @@ MOST_STEPS = 120
 MOST_CELLS, DEEPEST = 400_000, 26
 """Of a level, and of levels."""
 LEAST_GAIN, GAIN_A_CELL, MUCH_OPEN = 0.005, 1e-7, 0.3
-"""The search ends when two levels each add less than the first share of the region, and the second for each of its cells;
-but not while the third is still open.
+"""The search ends when two levels each add less than the first share of the region, and the second for each of its
+cells; but not while the third is still open.
 """
 
 
