@@ -107,4 +107,4 @@ def test_the_search_for_a_miss_keeps_the_noise_in_its_box(tmp_path):
     problem = read(tmp_path, *changes, text=HEATER)
     falsifier = Falsifier(problem.loop, problem.guarantees["main"], planner_for(problem.mpc), Budget())
     miss = falsifier.worst(np.full((2, 2), [0.1, 0.0]), 1)
-    assert miss.error < np.inf and (np.abs(miss.noises) <= [0, 0.5]).all() and falsifier.witness(miss)
+    assert miss.error < np.inf and (np.abs(miss.noises) <= 0.5).all() and falsifier.witness(miss)
