@@ -26,6 +26,7 @@ SECTIONS = {
     "kernel": "its share of the peak multiply-add rate",
     "pde": "the PDE's scenarios",
     "mpc": "training and auditing each approximate MPC",
+    "process": "training and auditing the shared process-control problems",
 }
 ON_ONE_CORE = {
     "lyapunov",

@@ -85,6 +85,8 @@ def sized(loop: Loop, guarantee: Guarantee, finding: Finding, estimate: float | 
             figures["share_of_limits"] = share_of_limits(loop, finding.regions)
         if estimate is not None and not finding.assumed_regions:
             figures["share_of_basin"] = share
+    if certain > share_of_limits(loop, finding.regions):
+        figures["assumed_share"] = certain
     finding = replace(finding, figures=figures, estimate=estimate)
     if not guarantee.share or finding.refutation:
         return finding

@@ -55,7 +55,8 @@ _BOXES = ("rest_points", "invariant_set", "extent")
 """The figures that are a box around a set."""
 SAMPLES = ("failing_starts", "undecided_starts")
 """The figures that are drawn, and not spelt out."""
-SIZES = ("share_of_limits", "share_of_basin", "extent", "probability", "confidence", "samples", "seed", *SAMPLES)
+_SHARES = ("share_of_limits", "assumed_share", "share_of_basin")
+SIZES = (*_SHARES, "extent", "probability", "confidence", "samples", "seed", *SAMPLES)
 """The figures that stand beside the verdict of a region or a probability."""
 
 
@@ -96,6 +97,8 @@ def size(known: Mapping[str, Any], kind: str) -> list[tuple[str, str]]:
     rows = _probability(known) if "probability" in known else []
     if (share := known.get("share_of_limits")) is not None:
         rows.append(("region's share of the limits", f"at least {percent(share, 'down')}"))
+    if (share := known.get("assumed_share")) is not None:
+        rows.append(("region's share of the limits, under the assumptions", f"at least {percent(share, 'down')}"))
     if (share := known.get("share_of_basin")) is not None:
         whole = {"imitation": "MPC's feasible set", "safety": "safe starts"}.get(kind, "basin")
         whole += "" if "share_of_limits" in known else " near it"  # along a state with no limit, only so far is sampled

@@ -55,7 +55,7 @@ class Samples(msgspec.Struct):
 
 
 class Guarantee(msgspec.Struct):
-    """Figures appear only when they are proved with no assumption. Each kind of guarantee may add its own.
+    """Figures appear only when proved with no assumption, but for `assumed_share`. Each kind may add its own.
 
     `share_of_basin` is an estimate by simulation, and `extent` is a box around the region that is not itself proved.
     `probability` has two bounds that hold with the `confidence`, and under the `assumptions`.
@@ -74,6 +74,7 @@ class Guarantee(msgspec.Struct):
     invariant_set: dict[str, tuple[Number, Number]] | msgspec.UnsetType = msgspec.UNSET
     region_volume: Number | msgspec.UnsetType = msgspec.UNSET
     share_of_limits: Number | msgspec.UnsetType = msgspec.UNSET
+    assumed_share: Number | msgspec.UnsetType = msgspec.UNSET
     share_of_basin: Number | msgspec.UnsetType = msgspec.UNSET
     extent: dict[str, tuple[Number, Number]] | msgspec.UnsetType = msgspec.UNSET
     proved_share: Number | msgspec.UnsetType = msgspec.UNSET

@@ -21,6 +21,7 @@ from verifier.generators.mpc.planner import Planner, planner_for
 from verifier.generators.mpc.tightening import find_tightening
 from verifier.generators.search.answer import Cause
 from verifier.guarantee.judge import judge
+from verifier.guarantee.size import sized
 from verifier.problem.errors import BadInput
 from verifier.problem.evaluate import evaluate
 from verifier.problem.model import ends, names
@@ -305,6 +306,8 @@ def test_a_bend_far_from_the_plans_leaves_global_optimality_open(tmp_path):
     trusting = read(tmp_path, preactivations, ("from =", 'assume = ["global_optimum"]\nfrom ='))
     found = finding(trusting, certificates)
     assert (found.verdict, found.assumptions, found.regions) == ("conditional", ["global_optimum"], ())
+    figures = sized(trusting.loop, trusting.guarantees["main"], found, None).figures
+    assert figures["assumed_share"] >= 0.4 * 0.2 / 8 and not {"share_of_limits", "region_volume"} & figures.keys()
 
 
 def test_the_comparison_shares_its_noise(cart, tmp_path):

@@ -258,6 +258,7 @@ class _Imitation:
         share = percent(tree.volumes(np.flatnonzero(tree.value < np.inf)).sum(), "down")
         labels = len(law.sketch.heads) // (4 * assessor.head)
         notes["cover"] = f"{share} of the limits, in {len(law.sketch.radii):,} cells with {labels:,} labels"
+        notes["cover"] += f"; the loop stays in it from {percent(returns.tree.proved(), 'down')}"
         starts, cells = returns.tree.patch()
         if not len(cells):
             reason = f"the loop is not shown to stay in the {share} of the limits where the error is bounded"
