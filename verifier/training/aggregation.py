@@ -42,6 +42,8 @@ BACKUP_STARTS, LAST_STATES = 300, 2
 """From so many starts the backups are compared; and a trajectory that fails gets so many guides."""
 HOPELESS = 2
 """A label that the falsifier finds with this multiple of the tolerance is dropped, unless some have to be met."""
+LEAST_FOLLOWED, NEARLY_ALL, LEAST_GAIN = 0.5, 0.9, 0.02
+"""Shares of the starts: what has to be followed where no label is firm, what is worth finishing, and a round's gain."""
 CLEARLY = 0.8
 """The rounds end when the errors at a whole round's new labels are within this share of the tolerance."""
 
@@ -230,18 +232,18 @@ class Aggregation:
         missed |= ~inside[-1] & bool(task.backups)
         if keep:
             self._add(labels, firm=owners >= optional)
-            self._rescue(loop, count // 3)
         return Trial(len(drawn), answered, int((~missed[:answered]).sum())), float(np.nanmax(errors, initial=0))
 
-    def _rescue(self, loop: Loop, count: int) -> None:
+    def _rescue(self, count: int) -> float:
         """Adds guides on the trajectories that fail, at the last states from which the backup would not, unless the
         network follows the expert there. So the backup takes over as late as it can, as a safety filter does.
+        Gives the share of the starts that do not fail.
         """
         if not self.backup:
-            return
-        points, inside = self._paths(loop, starts := self._uniform(self.task.box, count))
+            return 1.0
+        points, inside = self._paths(self._closed_loop(), starts := self._uniform(self.task.box, count))
         if not (lost := ~self._converges(points, inside)).any():
-            return
+            return 1.0
         along, owners = self._spaced(points[:, lost], inside[:, lost], 4 * count)
         states, owners = np.vstack([starts[lost], along]), np.append(np.arange(lost.sum()), owners)
         saved = self._converges(*self._paths(self.backup, states))
@@ -249,6 +251,7 @@ class Aggregation:
         if len(states := states[np.concatenate(last)]):
             self._add(labels := self.task.expert(states))
             self._guide(states[~(self.errors(labels) <= 1) & ~self._demanded(labels)])
+        return 1 - float(lost.mean())
 
     def _falsify(self, count: int) -> float:
         """Adds labels around the largest errors that have not been given up, and gives the largest error at those."""
@@ -262,9 +265,16 @@ class Aggregation:
         return float(errors.max(initial=0))
 
     def adaptive(self) -> None:
+        """Where labels are being given up, the rounds end once one gains nothing: more would only grow the weights."""
         self.fit(first=True)
+        before = np.zeros(2)
         for _ in range(ROUNDS):
             trial, worst = self.trial(self.options.samples * 3 // 4, keep=True)
+            shares = np.array([trial.followed / max(trial.answered, 1), self._rescue(self.options.samples // 4)])
+            giving_up = not self.firm.any() and LEAST_FOLLOWED + 5 * LEAST_GAIN < shares[0] < NEARLY_ALL
+            if giving_up and (shares < before + LEAST_GAIN).all():
+                break
+            before = shares
             worst = max(worst, self._falsify(self.options.samples // 4))
             self.fit(first=False)
             if worst <= CLEARLY and trial.followed == trial.answered:

@@ -21,7 +21,7 @@ from verifier.problem.syntax.fields import at
 from verifier.runtime.budget import Budget
 from verifier.runtime.outputs import Output
 from verifier.simulation.simulator import values_at
-from verifier.training.aggregation import Aggregation, Task, Trial
+from verifier.training.aggregation import LEAST_FOLLOWED, Aggregation, Task, Trial
 from verifier.training.experts import function_expert, network_expert
 from verifier.training.labels import Labeller, Labels
 from verifier.training.networks import whole_law
@@ -34,8 +34,6 @@ from verifier.validation.training import Training
 Listener = Callable[[str], None]
 PREMISES_TIME = 400.0
 """In seconds: what an audit's search has by default."""
-LEAST_FOLLOWED = 0.5
-"""Where nothing says which states count, the network has to follow the expert from this share of its starts."""
 BACKUP_GAINS = (1, 1 / 2, 1 / 4, 1 / 8)
 """Multiples of an MPC's terminal law, to guide the network outside the feasible set. A gentle one may keep limits."""
 
