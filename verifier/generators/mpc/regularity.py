@@ -192,12 +192,13 @@ class Sketcher(TreeRefinement):
         tree, depth, (cells, found, promising) = self.tree, self.round, self._level(cells)
         chance, covered = tree.value < np.inf, tree.proved()
         chance[cells[promising]] = chance[centre := tree.descend(0, self._anchors)] = True
+        edge = self._beside(cells, ~chance)
         if depth < EDGE or not covered:
             kept = self._beside(cells, chance) | (depth < BLIND)
         elif tree.volumes(cells[promising]).sum() > LEAST_GAIN * covered:
             kept = promising
         else:
-            kept = promising & ~self._beside(cells, ~chance)
+            kept = promising & ~edge
         if self._visited is not None and self._wanted and depth >= BLIND:
             seen = np.isin(np.arange(len(chance)), tree.descend(0, self._visited))
             seen |= ((tree.low <= self._wanted[1]) & (tree.high >= self._wanted[0])).all(axis=1)
@@ -210,7 +211,8 @@ class Sketcher(TreeRefinement):
         if depth >= DEEPEST or (spent and not self._wanted):
             return cells[:0]
         most = int(min(MOST_CELLS, LEVEL_WORK * count / (work + 1e-9))) // 2
-        return cells[kept][np.lexsort((found.cost[kept], ~promising[kept]))[:most]]
+        order = np.lexsort((found.cost, edge, ~promising))  # a hole also costs the starts that pass through it
+        return cells[order[kept[order]][:most]]
 
     def _axis(self, cells: Nodes) -> int:
         """That along which some of these cells, which have one shape, gain most by halving; else the longest."""

@@ -26,11 +26,11 @@ from verifier.simulation.simulator import Simulator
 
 MOST_STEPS = 120
 """A certificate has one byte for a cell's steps."""
-MOST_CELLS, DEEPEST = 400_000, 26
+MOST_CELLS, DEEPEST = 500_000, 28
 """Of a level, and of levels."""
 LEAST_GAIN, GAIN_A_CELL, MUCH_OPEN = 0.005, 1e-7, 0.3
-"""The search ends when two levels each add less than the first share of the region, and the second for each of its
-cells; but not while the third is still open.
+"""The search ends when two levels in a row, or one crowded one, add less than the first share of the region and the
+second for each cell; but not while the third is still open.
 """
 
 
@@ -42,7 +42,7 @@ class Returns(TreeRefinement):
         self.flow, self.cells, self._simulator, self._rng = flow, cells, Simulator(flow.loop), np.random.default_rng(0)
         self._scales, self._gains = scales, list[float]()
         self._twins = np.zeros(1, int)
-        """By node, the smallest node of the cover that holds it."""
+        """By node, a node of the cover that holds it."""
         self._nearby = replace(cells, value=(cells.value < np.inf).astype(float))
 
     def grow(self, wanted: Box | None) -> None:
@@ -66,19 +66,20 @@ class Returns(TreeRefinement):
             promising = central | self.stays(self._rng.uniform(low, high)) | ((self.cells.axis[twins] >= 0) & ~inside)
         left = tree.volumes(cells[promising & failed]).sum()
         if (
-            min(max(self._gains[-2:]), left) < (LEAST_GAIN + GAIN_A_CELL * len(cells)) * volume
+            min(max(self._gains[-2 + (2 * len(cells) > MOST_CELLS) :]), left)
+            < (LEAST_GAIN + GAIN_A_CELL * len(cells)) * volume
             and left < MUCH_OPEN * volume
         ):
             promising[:] = False
         if wanted is not None:
             promising = (promising | ((low <= wanted[1]) & (high >= wanted[0])).all(axis=1)) & (not tree.holds(wanted))
-        cells = cells[promising & failed]
-        return cells if self.round < DEEPEST and 2 * len(cells) <= MOST_CELLS else cells[:0]
+        order = np.argsort(~central, kind="stable")
+        return cells[order[(promising & failed)[order]][: MOST_CELLS // 2 * (self.round < DEEPEST)]]
 
     def split(self, cells: Nodes) -> None:
-        """As the cover is split, so that the edges of the two agree. Within one of its cells, by the `scales`."""
+        """As the cover is split, so that the edges of the two agree. Inside it, by the `scales`."""
         twins, longest = self._twins[cells], ((self.tree.high - self.tree.low)[cells] / self._scales).argmax(axis=1)
-        inner = self.cells.axis[twins] >= 0
+        inner = (self.cells.axis[twins] >= 0) & (self.cells.value[twins] == np.inf)
         self.open = self.tree.split(cells, np.where(inner, self.cells.axis[twins], longest))
         self._twins = np.append(self._twins, np.where(inner, self.cells.first[twins] + [[0], [1]], twins).T)
 
