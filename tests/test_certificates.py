@@ -15,7 +15,7 @@ MODELS = {f"{path.parent.name}_{path.stem}": path for path in ROOT.glob("models/
 BUNDLES = sorted(path.name for path in (ROOT / "certificates").iterdir() if path.is_dir())
 VOLUMES = {
     "double_integrator_problem": {"imitation": 0.5 * 12, "stability": 0.9 * 12},
-    "drone_problem": {"imitation": 0.15 * 3000, "stability": 0.4 * 3000},
+    "drone_problem": {"imitation": 0.23 * 3000, "stability": 0.9 * 3000},
     "reactor_problem": {"imitation": 0.25 * 0.4**4, "stability": 0.5 * 0.4**4},
     "heat_fast": {"ellipsoid": 30},
     "heat_slow": {"ellipsoid": 95, "main": 140},

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from verifier.problem.model import Guarantee, Imitation, Lipschitz, Loop, Mpc, e
 class Chain(Certificate, tag="chain", frozen=True):
     """`law` has the cells, and `gain` bounds the controller's Lipschitz constant."""
 
+    shown_as: ClassVar[str] = "constants"
     law: Regularity
     gain: jacobian.LipschitzBound | slopes.SlopeBound
     pieces: Pieces

@@ -27,13 +27,13 @@ _FIGURES = {
     "local_iss_gain": ("input-to-state gain below the terminal set level", "at most "),
     "local_iss_decay": ("its decay factor there", "at most "),
     "cost_gain": ("gain of a step on the optimal cost's root", "at most "),
-    "chain_law": ("the paper's chain is about this law", ""),
+    "chain_law": ("the paper's chain, on which no verdict rests, is about this law", ""),
     "chain_share": ("its cells, as a share of the limits", "at least "),
     "network_gain": ("L_NN, the controller's gain", "at most "),
     "mpc_gain": ("L_MPC, the law's gain on those cells", "at most "),
     "data_error": ("eps_D, the error at their centres", "at most "),
     "delta": ("delta, the distance from a centre that Theorem 13 allows", "at least "),
-    "cover_radius": ("the distance in those cells", "at most "),
+    "cover_radius": ("the largest distance from a centre in those cells", "at most "),
     "lipschitz_error": ("the error there, by Theorem 13", "at most "),
     "enclosed_error": ("the error there, by enclosures", "at most "),
     "invariant_set": ("invariant set", "within "),
@@ -51,6 +51,8 @@ _SIDES: Mapping[str, Side] = {
     **dict.fromkeys(("constant", "overshoot", "core_overshoot", "ripple", "upper", "rounding", "rest_distance"), "up"),
     **dict.fromkeys(("iss_gain", "local_iss_gain", "local_iss_decay", "cost_gain", "reference_moved"), "up"),
 }
+_GAINS = ("iss_gain", "local_iss_gain", "cost_gain")
+_OF_THE_ERROR = ("network_gain", "mpc_gain", "data_error", "lipschitz_error", "enclosed_error")
 _BOXES = ("rest_points", "invariant_set", "extent")
 """The figures that are a box around a set."""
 SAMPLES = ("failing_starts", "undecided_starts")
@@ -80,16 +82,24 @@ def figures(finding: Finding, guarantee: Guarantee | None = None) -> list[tuple[
         label, qualifier = _FIGURES.get(key, (key.replace("_", " "), ""))
         digits = digits_apart(known[key], asked) if asked is not None and key in ("lower", "upper") else DIGITS
         if key not in SIZES and (key != "rate" or known[key]):
-            rows.append((label, qualifier + spelt(key, known, digits) + _unit(key, guarantee)))
+            rows.append((label, qualifier + spelt(key, known, digits) + _remark(key, known, guarantee)))
     return rows
 
 
-def _unit(key: str, guarantee: Guarantee | None) -> str:
-    """A gain from a list of bounds is not in any channel's own unit."""
-    if key not in ("iss_gain", "local_iss_gain", "cost_gain") or not isinstance(guarantee, RobustMpc | Imitation):
+def _remark(key: str, known: Mapping[str, Any], guarantee: Guarantee | None) -> str:
+    """What an MPC's figure needs to be read right. One from a list of bounds is not in any channel's own unit."""
+    if not isinstance(guarantee, RobustMpc | Imitation):
         return ""
-    boxes = [name for name, bound in (("error", guarantee.mpc.error), ("noise", guarantee.mpc.noise)) if bound.is_box]
-    return f" ({' and '.join(boxes)} measured as a share of the bounds)" * bool(boxes)
+    bounds, remarks = {"error": guarantee.mpc.error, "noise": guarantee.mpc.noise}, []
+    sources = bounds if key in _GAINS else ["error"] if key in _OF_THE_ERROR else []
+    if boxes := [name for name in sources if bounds[name].is_box]:
+        remarks.append(f"{' and '.join(boxes)} measured as a share of the bounds")
+    if key == "lipschitz_error" and known[key] > bounds["error"].radius:
+        remarks.append(f"over the allowed {exact(bounds['error'].radius)}, so that theorem does not suffice here")
+    if key == "local_iss_gain":
+        reach = sum(gain * bounds[name].radius for name, gain in known[key].items())
+        remarks += ["the full error and noise may leave that level"] * (reach**2 > known.get("terminal_set_level", 0))
+    return f" ({'; '.join(remarks)})" * bool(remarks)
 
 
 def size(known: Mapping[str, Any], kind: str) -> list[tuple[str, str]]:

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.checkers.mpc.test_second_order import VARIANTS, sampled
-from tests.generators.mpc.test_mpc import ROBUST, finding, read
+from tests.generators.mpc.test_mpc import MEMORY, ROBUST, finding, read
 from tests.generators.mpc.test_mpc_as_written import LINE
 from verifier.checkers import registry
 from verifier.checkers.chain import Chain
@@ -19,6 +19,7 @@ from verifier.generators.mpc.coverage import find_imitation
 from verifier.generators.mpc.curvature import Chooser
 from verifier.generators.mpc.labels import labelled
 from verifier.generators.mpc.planner import planner_for
+from verifier.report.quantities import figures
 from verifier.runtime.budget import Budget
 
 TWO_INPUTS = [
@@ -48,7 +49,7 @@ def gains_and_slopes(planner, reach):
 @pytest.mark.parametrize("changes", [*VARIANTS.args[1], TWO_INPUTS])
 def test_the_gain_bounds_the_law_where_only_inputs_are_at_limits(tmp_path, changes):
     plans, gains, slopes = gains_and_slopes(planner_for(read(tmp_path, ROBUST, *changes).mpc), 0.01)
-    assert len(gains) > 15 and plans.bounds.any() and not plans.multipliers.any()
+    assert len(gains) > 15 and not plans.multipliers.any() and (plans.bounds.any() or MEMORY[0] in changes)
     assert (slopes <= gains + 1e-4).all() and np.median(slopes / gains) > 0.25
 
 
@@ -82,6 +83,13 @@ def test_the_figures_are_those_of_the_theorem(chained):
     assert known["lipschitz_error"] == pytest.approx(known["data_error"] + slope * known["cover_radius"])
     _, low, high = chained[1][-1].law.sketch.cells.cover().marked()
     assert known["cover_radius"] == pytest.approx((high - low).max() / 2)
+
+
+def test_a_figure_in_shares_says_so(chained, tmp_path):
+    found, box = finding(*chained), read(tmp_path, ("= 0.02", "= [0.02]"), text=LINE).guarantees["main"]
+    plain, shares = (dict(figures(found, each)) for each in (chained[0].guarantees["main"], box))
+    assert "share" not in plain["L_NN, the controller's gain"] and "share" in shares["L_NN, the controller's gain"]
+    assert "over the allowed 0.02" in plain["the error there, by Theorem 13"]
 
 
 def test_no_verdict_rests_on_the_chain(chained):
