@@ -148,16 +148,31 @@ def test_a_setpoint_and_a_constraint_are_followed():
     assert network(rows) == pytest.approx(plans.inputs[:, 0], abs=0.06)
 
 
-def test_a_casadi_solver_that_fails_has_no_answer():
-    opti = ca.Opti()
+QUIET = dict.fromkeys(["print_time", "print_header", "print_iteration", "print_status"], False)
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "solver", "options"),
+    [
+        ("nlp", "sqpmethod", {"qpsol": "daqp", **QUIET}),  # only this one raises an error
+        ("nlp", "ipopt", {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes"}}),
+        ("conic", "daqp", {"error_on_fail": False}),
+    ],
+)
+def test_a_casadi_solver_that_fails_has_no_answer(kind, solver, options, wrapped):
+    opti = ca.Opti(kind)
     x, u = opti.parameter(2), opti.variable()
     opti.minimize((u + 0.4 * x[0] + x[1]) ** 2)
     opti.subject_to([u <= 2 - x[0], u >= x[0] - 1])  # infeasible where p > 1.5
-    quiet = dict.fromkeys(["print_time", "print_header", "print_iteration", "print_status"], False)
-    opti.solver("sqpmethod", {"qpsol": "daqp", **quiet})
-    label = function_expert(opti.to_function("mpc", [x], [u]), read_untrained(written(PLANT, TRAINING))[0].loop, print)
-    labels = label(np.array([[1.9, 0], [0.5, 0.1]]))
-    assert np.isnan(labels.cost[0]) and labels.inputs[1] == pytest.approx([-0.3])
+    opti.solver(solver, options)
+    mpc, state = opti.to_function("mpc", [x], [u]), ca.MX.sym("state", 2)
+    mpc = ca.Function("clipped", [state], [ca.fmin(mpc(state), 1)]) if wrapped else mpc
+    loop, states = read_untrained(written(PLANT, TRAINING))[0].loop, np.array([[1.9, 0], [0.5, 0.1], [1.8, 0]])
+    labels = function_expert(mpc, loop, print)(states)
+    assert np.isnan(labels.cost).tolist() == [True, False, True] and labels.inputs[1] == pytest.approx([-0.3], abs=1e-6)
+    if solver != "sqpmethod":
+        assert not function_expert(lambda x: mpc(x).full(), loop, print)(states).cost.any()
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,24 @@ def _is(value: object, library: str, *kind: str) -> bool:
     return bool(found) and isinstance(value, found)
 
 
+def _solvers(function: Any) -> list[Any]:
+    """The outermost solvers in a CasADi function. One may recover from a failure of those inside it."""
+    if function.is_a("Nlpsol") or function.is_a("Conic"):
+        return [function]
+    return [solver for inner in function.find_functions(0) for solver in _solvers(inner)]
+
+
+def _failed(solver: Any) -> bool:
+    """In its last run, whose statistics are in the memory that it hands out next."""
+    solver.release(memory := solver.checkout())
+    try:
+        return not solver.stats(memory)["success"]
+    except RuntimeError:  # it has not run
+        return False
+
+
 def _casadi(function: Any, loop: Loop) -> Callable[[Array], object]:
-    """An error of its solver means that it has no answer."""
+    """It has no answer where a solver in it fails. Most solvers then raise nothing, and return their last iterate."""
     sizes, width = [function.numel_in(i) for i in range(function.n_in())], len(loop.states)
     if sizes not in ([width], [width, len(loop.parameters)]):
         more = f", or those and the {len(loop.parameters)} unknown parameters" * bool(loop.parameters)
@@ -54,13 +70,16 @@ def _casadi(function: Any, loop: Loop) -> Callable[[Array], object]:
             "wrap the solver in a function from the state to the first input"
         )
 
+    solvers = _solvers(function)
+
     def call(point: Array) -> object:
         try:
-            return function.call([point[:width], point[width:]][: len(sizes)])[0].full()
+            found = function.call([point[:width], point[width:]][: len(sizes)])[0].full()
         except RuntimeError as error:
             if "KeyboardInterrupt" in str(error):
                 raise KeyboardInterrupt from None
             return None
+        return None if any(map(_failed, solvers)) else found
 
     return call
 
