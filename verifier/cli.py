@@ -219,10 +219,10 @@ def simulate(
     csv: Annotated[bool, typer.Option("--csv", help="Print every instant as CSV, and nothing else.")] = False,
     guarantee: Annotated[str | None, typer.Option(metavar="NAME", help="Whose starts and conditions to use.")] = None,
     start: Annotated[
-        list[str] | None, typer.Option(metavar="x=1,y=0", help="A start of your own. It can be given several times.")
+        list[str] | None, typer.Option(metavar="x=1,y=0", help="A start, with any unknown parameters. Repeatable.")
     ] = None,
     states: Annotated[
-        Path | None, typer.Option(metavar="STATES.csv", help="Starts, under a header of the states' names.")
+        Path | None, typer.Option(metavar="STATES.csv", help="Starts, in columns named as for --start.")
     ] = None,
     count: Annotated[int | None, typer.Option(metavar="N", help="Starts to draw: 5, or 100 with an MPC.")] = None,
     time: Annotated[
@@ -235,10 +235,8 @@ def simulate(
     """Show trajectories, as a table or a picture. They prove nothing."""
     with guarded():
         import verifier.simulating as simulation
-        from verifier.problem.model import names
         from verifier.report.listings import as_csv
         from verifier.validation.problems import read_problem
-        from verifier.validation.tables import read_table
 
         parsed = read_problem(problem)
         if count is not None and (start or states):
@@ -247,7 +245,7 @@ def simulate(
         if file:
             file.reserve()
         starts = [simulation.typed_start(parsed.loop, text) for text in start or ()]
-        starts += read_table(states, names(parsed.loop.states)).tolist() if states else []
+        starts += simulation.listed_starts(parsed.loop, states).tolist() if states else []
         if states and not starts:
             raise BadInput(f"{states}: there is no start below the header; add one")
         choices: dict[str, Any] = {"guarantee": guarantee, "time": time, "disturbances": disturbances, "seed": seed}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from verifier.problem.errors import BadInput
+from verifier.problem.errors import BadInput, shown
 from verifier.problem.graph import Array
 from verifier.problem.model import Guarantee, Lipschitz, Loop, Problem, Property, names
 from verifier.problem.precision import precision
@@ -24,6 +24,7 @@ from verifier.runtime.outputs import Output, is_stamped, stamped
 from verifier.simulation import trajectories
 from verifier.simulation.step import choose_step
 from verifier.simulation.trajectories import Disturbances, Trajectories
+from verifier.validation.tables import read_columns
 from verifier.validation.training import training_of
 
 if TYPE_CHECKING:
@@ -107,7 +108,10 @@ def simulate(
     disturbances: Disturbances = "extreme",
     seed: int = 0,
 ) -> Simulation:
-    """From each row of `starts`, or `count` of the guarantee's starts; for `time`, its horizon or until settled."""
+    """From each row of `starts`, or `count` of the guarantee's starts; for `time`, its horizon or until settled.
+
+    A row has the states. The unknown parameters may follow, with NaN for one that is to be drawn.
+    """
     loop, chosen = problem.loop, _guarantee(problem, guarantee)
     if not loop.next and not loop.derivative:
         raise BadInput(f"{problem.origin}: there is no plant to simulate; add [plant.next] or [plant.derivative]")
@@ -120,13 +124,10 @@ def simulate(
         raise BadInput(f"the time to simulate is {time}; give a positive number")
     if seed < 0:
         raise BadInput(f"the seed is {seed}; give a whole number from 0 up")
-    rng, states = np.random.default_rng(seed), None if starts is None else state_rows(loop, starts)
+    rng, states = np.random.default_rng(seed), None if starts is None else state_rows(loop, starts, loop.parameters)
     if not 0 < (count := count if states is None else len(states)) <= MOST_STARTS:
         raise BadInput(f"there are {count:,} starts to simulate; give between 1 and {MOST_STARTS:,}")
-    if states is None:
-        points = trajectories.some_starts(loop, chosen, count, rng)
-    else:
-        points = trajectories.with_parameters(loop, states, rng)
+    points = trajectories.some_starts(loop, chosen, count, rng) if states is None else _given(loop, states, rng)
     if not len(points) or not np.isfinite(points).all():
         raise BadInput(f"{problem.origin}: no finite start was given or found; name one with --start")
     time = time or trajectories.horizon(loop, chosen)
@@ -187,16 +188,48 @@ def _compared(
 
 
 def typed_start(loop: Loop, text: str) -> list[float]:
-    """A start as `--start` takes it: theta=0.1,omega=0."""
+    """A start as `--start` takes it: theta=0.1,omega=0, and any of the unknown parameters."""
     pairs, states = [[word.strip() for word in part.split("=")] for part in text.split(",")], names(loop.states)
     try:
         values = {name: float(number) for name, number in pairs}
     except ValueError:
         values = {}
-    if len(pairs) != len(states) or values.keys() != set(states) or not all(map(math.isfinite, values.values())):
-        example = ",".join(f"{name}=0.5" for name in states)
-        raise BadInput(f"--start {text!r}: give each state one finite number, as in --start {example}")
-    return [values[name] for name in states]
+    example = ",".join(f"{name}=0.5" for name in states)
+    fix = f"give each state one finite number, as in --start {example}"
+    fix += f", and if you wish, any of {', '.join(names(loop.parameters))}" * bool(loop.parameters)
+    with at(f"--start {text!r}"):
+        for name in values:
+            if name not in names(loop.states + loop.parameters):
+                raise BadInput(f"{shown(name)} is neither a state nor a parameter with `between`; {fix}")
+        if len(pairs) != len(values) or set(states) - values.keys() or not all(map(math.isfinite, values.values())):
+            raise BadInput(fix)
+    start = [values.get(name, math.nan) for name in names(loop.states + loop.parameters)]
+    _require_in_range(loop, np.array([start]), lambda _: f"--start {text!r}")
+    return start
+
+
+def listed_starts(loop: Loop, path: Path) -> Array:
+    """The starts in the file of `--states`."""
+    rows, lines = read_columns(path, names(loop.states), names(loop.parameters))
+    _require_in_range(loop, rows, lambda index: f"{path}: line {lines[index]}")
+    return rows
+
+
+def _require_in_range(loop: Loop, rows: Array, place: Callable[[int], str]) -> None:
+    for r, values in zip(loop.parameters, rows.T[len(loop.states) :], strict=False):
+        if outside := np.flatnonzero((values < r.low) | (values > r.high))[:1].tolist():
+            raise BadInput(
+                f"{place(outside[0])}: {r.name} = {float(values[outside[0]])!r} is outside its range "
+                f"[{r.low!r}, {r.high!r}]; give a value within it, or widen its `between`"
+            )
+
+
+def _given(loop: Loop, rows: Array, rng: np.random.Generator) -> Array:
+    """The user's starts, with a random value for each unknown parameter that they leave open."""
+    _require_in_range(loop, rows, lambda index: f"start {index + 1}")
+    points = trajectories.with_parameters(loop, rows[:, : len(loop.states)], rng)
+    np.copyto(points[:, : rows.shape[1]], rows, where=~np.isnan(rows))
+    return points
 
 
 def _guarantee(problem: Problem, name: str | None) -> Guarantee | None:

@@ -82,6 +82,51 @@ def test_starts_come_from_options_and_a_file():
     assert "Trajectory 2 breaks a condition at t = 0." in run("--states", "starts.csv").stdout
 
 
+UNKNOWN = HELD.replace('"-x"', '"gain*(goal - x)"') + "[parameters]\ngoal = { between = [0, 1] }\n"
+UNKNOWN += "gain = { between = [1, 2] }\n"
+
+
+def test_a_start_may_give_unknown_parameters_and_the_others_are_drawn():
+    Path("p.toml").write_text(UNKNOWN)
+    Path("starts.csv").write_text("Gain;note;x\n1,5;a;0,25\n1;b;0\n")
+    Path("bare.csv").write_text("x\n0.25\n0\n")
+    rows = table("--start", "gain = 2, x = -1, goal = 1", "--start", "x=1,goal=0", "--states", "starts.csv")
+    drawn = table("--start", "x=-1", "--start", "x=1", "--states", "bare.csv")
+    rows, drawn = rows[rows["t"] == 0], drawn[drawn["t"] == 0]
+    assert rows["gain"].tolist() == [2, drawn["gain"][1], 1.5, 1] and len(set(drawn["gain"])) == 4
+    assert rows["goal"].tolist() == [1, 0, *drawn["goal"][2:]]
+    assert rows["u"] == pytest.approx(rows["gain"] * (rows["goal"] - [-1, 1, 0.25, 0]))
+    values = verifier.simulate(verifier.read_problem("p.toml"), [[0, 0.5, np.nan]]).trajectories.values
+    assert values["goal"][0, 0] == 0.5 and 1 < values["gain"][0, 0] < 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--start x=1,gain=2.5", "--start 'x=1,gain=2.5': gain = 2.5 is outside its range [1.0, 2.0]"),
+        ("--states starts.csv", "starts.csv: line 4: goal = -0.1 is outside its range [0.0, 1.0]"),
+        ("--start x=1,w=0", "'w' is neither a state nor a parameter"),
+        ("--start x=1,gain=nan", "finite"),
+        ("--start gain=1", "any of goal, gain"),
+    ],
+)
+def test_a_bad_value_of_an_unknown_parameter_is_named(arguments, message):
+    Path("p.toml").write_text(UNKNOWN)
+    Path("starts.csv").write_text("x,goal\n0,1\n\n0,-0.1\n")
+    outcome = run(*arguments.split())
+    assert (outcome.exit_code, outcome.stdout) == (2, "") and message in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("starts", "message"),
+    [([[0, 0, 1], [0, 0, np.inf]], "start 2: gain = inf is outside"), ([[0, 0]], "then goal, gain")],
+)
+def test_bad_rows_of_unknown_parameters(starts, message):
+    Path("p.toml").write_text(UNKNOWN)
+    with pytest.raises(verifier.BadInput, match=message):
+        verifier.simulate(verifier.read_problem("p.toml"), starts)
+
+
 @pytest.mark.parametrize(
     ("keys", "breach"),
     [

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from verifier.generators.search.answer import Shortfall
 from verifier.guarantee.verdict import EXIT_CODES, Finding, Step, Verdict, worst
 from verifier.problem.errors import BadInput
-from verifier.problem.model import Lipschitz, Loop, Problem, Property, RobustMpc, Stability, names
+from verifier.problem.model import Lipschitz, Loop, Problem, Property, Range, RobustMpc, Stability, names
 from verifier.problem.precision import precision
 from verifier.report.words import AMPLE
 from verifier.simulation.sampling import in_regions
@@ -95,15 +95,16 @@ class Record:
         return json.dumps(self.as_dict(), indent=2, allow_nan=False)
 
 
-def state_rows(loop: Loop, states: ArrayLike) -> NDArray[np.float64]:
-    """The states that a user gave, as one row a start."""
+def state_rows(loop: Loop, states: ArrayLike, optional: tuple[Range, ...] = ()) -> NDArray[np.float64]:
+    """The states that a user gave, as one row a start. All of the `optional` columns may follow them."""
     columns = names(loop.states)
     fix = f"give one row a start, with columns {', '.join(columns)}"
+    fix += f", and if you wish, then {', '.join(names(optional))}" * bool(optional)
     try:
         rows = np.asarray(states, dtype=np.float64)
     except (TypeError, ValueError):
         raise BadInput(f"states are not a table of numbers; {fix}") from None
-    if rows.ndim != 2 or rows.shape[1] != len(columns):
+    if rows.ndim != 2 or rows.shape[1] not in (len(columns), len(columns) + len(optional)):
         raise BadInput(f"states have shape {rows.shape}; {fix}")
     return rows
 

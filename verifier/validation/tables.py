@@ -43,9 +43,20 @@ def read_table(path: Path, columns: Sequence[str] | None) -> Array:
         return parse_table(file_bytes(path, MOST_BYTES), columns)[0]
 
 
+def read_columns(path: Path, columns: Sequence[str], optional: Sequence[str]) -> tuple[Array, Sequence[int]]:
+    """These columns and then the `optional` ones, which are NaN where the header lacks them; and each row's line."""
+    with at(str(path)):
+        content = file_bytes(path, MOST_BYTES)
+        header = _header(_tidied(content), columns, optional)[2]
+        found = [*columns, *(name for name in optional if name in header)]
+        table, lines = parse_table(content, found)
+    read, absent = dict(zip(found, table.T, strict=True)), np.full(len(table), np.nan)
+    return np.column_stack([read.get(name, absent) for name in (*columns, *optional)]), lines
+
+
 def parse_table(content: bytes, columns: Sequence[str] | None) -> tuple[Array, Sequence[int]]:
     """The table (row, column), and the line of the file that each of its rows is on."""
-    content = decoded(content).replace("\N{MINUS SIGN}", "-").encode().rstrip(b" \r\n")
+    content = _tidied(content)
     separator, places, width, rows = _unnamed(content) if columns is None else _named(content, columns)
     if (first := next(rows, None)) is None:
         return np.zeros((0, len(places))), []
@@ -60,6 +71,10 @@ def parse_table(content: bytes, columns: Sequence[str] | None) -> tuple[Array, S
             return table[:, places], range(line, line + count)
     labels = [shown(name) for name in columns] if columns else [str(place + 1) for place in places]
     return _numbers(_records(itertools.chain([first], rows), places, width), labels, separator)
+
+
+def _tidied(content: bytes) -> bytes:
+    return decoded(content).replace("\N{MINUS SIGN}", "-").encode().rstrip(b" \r\n")
 
 
 def _lines(content: bytes) -> Iterator[str]:
@@ -162,8 +177,8 @@ def _respelled(header: list[str], columns: Sequence[str]) -> list[str]:
     return [missing.get(cell.casefold(), cell) for cell in header]
 
 
-def _named(content: bytes, columns: Sequence[str]) -> tuple[str, list[int], int, Iterator[Row]]:
-    """The separator, the columns' places, the header's width, and the rows below the header."""
+def _header(content: bytes, columns: Sequence[str], optional: Sequence[str] = ()) -> tuple[int, str, list[str]]:
+    """The line, the separator and the cells of the row that names most of the columns."""
     candidates: list[tuple[tuple[int, ...], int, str, list[str]]] = []
     for separator in SEPARATORS:
         for _, (line, row) in zip(range(MOST_TITLE_ROWS + 1), _rows(content, separator, strict=False), strict=False):
@@ -171,12 +186,17 @@ def _named(content: bytes, columns: Sequence[str]) -> tuple[str, list[int], int,
                 break  # numbers are never skipped as a title
             header = [row[0].removeprefix("#").strip(), *row[1:]]  # numpy.savetxt writes its header as a comment
             header = header[1:] if separator == " " and row[0] == "#" else header
-            header = _respelled(header, columns)
+            header = _respelled(header, [*columns, *optional])
             score = (len(set(columns) & set(header)), separator != " ", -line, len(header))
             candidates.append((score, line, separator, header))
     if not candidates:
         raise BadInput(f"there is no header; start the file with the line {shown(','.join(columns))}")
-    _, first, separator, header = max(candidates, key=lambda candidate: candidate[0])
+    return max(candidates, key=lambda candidate: candidate[0])[1:]
+
+
+def _named(content: bytes, columns: Sequence[str]) -> tuple[str, list[int], int, Iterator[Row]]:
+    """The separator, the columns' places, the header's width, and the rows below the header."""
+    first, separator, header = _header(content, columns)
     for name in columns:
         if name not in header:
             raise BadInput(
