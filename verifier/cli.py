@@ -253,7 +253,7 @@ def simulate(
         if file:
             run.save_to(file)
             notice(f"Saved {out}.")
-        text = as_csv(run.trajectories) if csv else "" if out else str(run)
+        text = as_csv(run.trajectories) if csv else "" if out and not run.comparison else str(run)
     if csv and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as tables are read
     finish(text, 0)

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from typer.testing import CliRunner
 
 from tests.conformance_examples import MPC
 from tests.loops import source
@@ -15,6 +16,7 @@ from verifier.checkers import trajectory, witness
 from verifier.checkers.claims import Rejected
 from verifier.checkers.mpc import coverage, plant_gain, regularity, tightening
 from verifier.checkers.mpc.tube import tube
+from verifier.cli import app
 from verifier.generators.mpc.coverage import find_imitation
 from verifier.generators.mpc.metric import Plant
 from verifier.generators.mpc.planner import Planner, planner_for
@@ -319,6 +321,14 @@ def test_the_comparison_shares_its_noise(cart, tmp_path):
     assert 0 < np.hypot(values["noise[p]"], values["noise[v]"]).max() <= 0.001
     run.save(tmp_path / "both.svg")
     assert ">MPC</text>" in (tmp_path / "both.svg").read_text() and "Milliseconds a step, MPC" in str(run)
+
+
+@pytest.mark.parametrize(("options", "first"), [([], "2 starts and 3 steps"), (["--csv"], "trajectory,t,")])
+def test_a_comparison_that_is_saved_is_printed_too(tmp_path, options, first):
+    words = ["simulate", read(tmp_path).origin, "--count", "2", "--time", "3", "--out", str(tmp_path / "both.csv")]
+    printed = CliRunner().invoke(app, [*words, *options], catch_exceptions=False).stdout
+    assert printed.startswith(first) and ("Milliseconds" in printed) != bool(options)
+    assert "error[law]" in (tmp_path / "both.csv").read_text()
 
 
 def test_the_double_integrator_is_proved_with_active_constraints():
