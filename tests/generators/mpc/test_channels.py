@@ -84,6 +84,8 @@ def test_each_input_has_its_own_error(tmp_path, u, q, verdict):
     ("change", "message"),
     [
         (("[0.02, 10]", "[0.02]"), "one for each of u, q"),
+        (("[0.02, 10]", "{ q = 10, u = 0.02 }"), r"write approximation_error = \[0.02, 10\]"),
+        (("[0, 0.5]", "{ other = 0.5 }"), "noise: expected a number, or a list with one for each of"),
         (("[0.02, 10]", "[0.02, 0]"), "an entry is zero"),
         (("[0, 0.5]", "[-1, 0.5]"), "negative"),
         (("R = [1000, 1e-3]", "R = [1000, 0]"), "not positive definite"),

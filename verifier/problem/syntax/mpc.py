@@ -99,12 +99,14 @@ def _amount(value: object, scope: Scope) -> float:
 def _bound(keys: Table, key: str, channels: tuple[Range, ...], scope: Scope) -> Bound:
     """A ball from one number, and a box from a list."""
     with at(key):
-        if not isinstance(value := keys[key], list):
+        if not isinstance(value := keys[key], list | dict):
             return Bound((_amount(value, scope),) * len(channels))
-        if len(value) != len(channels):
-            raise BadInput(
-                f"expected a number, or a list with one for each of {', '.join(names(channels))}; found {shown(value)}"
-            )
+        if isinstance(value, dict) or len(value) != len(channels):
+            order = names(channels)
+            fix = f"expected a number, or a list with one for each of {', '.join(order)}; found {shown(value)}"
+            if isinstance(value, dict) and value.keys() == set(order):
+                fix += f"; write {key} = {shown([value[name] for name in order])}"
+            raise BadInput(fix)
         sides = tuple(_amount(entry, scope) for entry in value)
         return Bound(sides, is_box=any(sides))
 
