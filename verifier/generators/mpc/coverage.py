@@ -272,11 +272,15 @@ class _Imitation:
         if wanted is None or starts.cover().worst(wanted[0][None], wanted[1][None])[0] < np.inf:
             return Search(certificates, notes=notes)
         points = scatter(*wanted, 4096, np.random.default_rng(0))
-        where = place(self.loop.states, points[starts.cover().worst(points, points).argmax()])
+        where = place(self.loop.states, point := points[starts.cover().worst(points, points).argmax()])
         reason = f"from part of `from`, near {where}, the loop is not shown to stay where the error is bounded"
-        return Search(certificates, unshown(reason, f"shrink `from`, {ADVICE}"), notes)
+        advice, passed = f"shrink `from`, {ADVICE}", self._visited(point, point, 2)
+        if self.falsifier.errors(self.planner.solve(passed)).max() < self.guarantee.mpc.error.radius / 2:
+            reason += "; it keeps within half of the error in simulation, but the bound on the law is too wide"
+            advice = "keep `from` away from active constraints, raise `approximation_error`, or ask for a `probability`"
+        return Search(certificates, unshown(reason, advice), notes)
 
-    def _visited(self, low: Array, high: Array) -> Array:
+    def _visited(self, low: Array, high: Array, count: int = STARTS) -> Array:
         """States that the loop passes from this box."""
-        starts = scatter(low, high, STARTS, np.random.default_rng(0))
+        starts = scatter(low, high, count, np.random.default_rng(0))
         return np.concatenate(Rollout(Simulator(self.loop), starts).trace(STEPS)[0])

@@ -60,21 +60,28 @@ class Returns(TreeRefinement):
         self._keep(cells[central & inside])
         volume, failed = tree.proved(), tree.value[cells] > 0
         self._gains.append(volume - before)
-        twins = self._twins[cells]
-        promising = self._nearby.worst(low, high) > 0
         if volume:  # a cell on the cover's edge is split as far as the cover is
-            promising = central | self.stays(self._rng.uniform(low, high)) | ((self.cells.axis[twins] >= 0) & ~inside)
-        left = tree.volumes(cells[promising & failed]).sum()
-        if (
-            min(max(self._gains[-2 + (2 * len(cells) > MOST_CELLS) :]), left)
-            < (LEAST_GAIN + GAIN_A_CELL * len(cells)) * volume
-            and left < MUCH_OPEN * volume
-        ):
-            promising[:] = False
+            edge = (self.cells.axis[self._twins[cells]] >= 0) & ~inside
+            promising = failed & (central | self.stays(self._rng.uniform(low, high)) | edge)
+        else:
+            promising = self._nearby.worst(low, high) > 0
+        promising &= self._pays(len(cells), tree.volumes(cells[promising]).sum())
+        if wanted is not None and tree.holds(wanted):
+            return cells[:0]
         if wanted is not None:
-            promising = (promising | ((low <= wanted[1]) & (high >= wanted[0])).all(axis=1)) & (not tree.holds(wanted))
+            needed = failed & ((low <= wanted[1]) & (high >= wanted[0])).all(axis=1)
+            if 2 * needed.sum() <= MOST_CELLS and self.stays(np.clip(tree.middles(cells[needed]), *wanted)).all():
+                promising |= needed
         order = np.argsort(~central, kind="stable")
-        return cells[order[(promising & failed)[order]][: MOST_CELLS // 2 * (self.round < DEEPEST)]]
+        return cells[order[promising[order]][: MOST_CELLS // 2 * (self.round < DEEPEST)]]
+
+    def _pays(self, count: int, left: float) -> bool:
+        """Whether to go on after a level of so many cells, with this share of the limits still open."""
+        volume, crowded = self.tree.proved(), 2 * count > MOST_CELLS
+        gain = min(max(self._gains[-1 if crowded else -2 :]), left)
+        if crowded and not gain:
+            return False
+        return gain >= (LEAST_GAIN + GAIN_A_CELL * count) * volume or left >= MUCH_OPEN * volume
 
     def split(self, cells: Nodes) -> None:
         """As the cover is split, so that the edges of the two agree. Inside it, by the `scales`."""
