@@ -44,6 +44,8 @@ MOST_BYTES, MOST_LABELS = 4_000_000, 60_000
 """Of the labels in use. Past that, cells share those."""
 AT_ONCE = 512
 """The cells that get labels together. Later ones can borrow those."""
+MOST_DOUBTED = 512
+"""The claim needs each cell that the loop passes from `from`. So many of a level are split even without a chance."""
 MOST_CORNERS = 16
 """The corners of a cell at which a label's constraints are tried."""
 TRIALS, MOST_ASPECT = 48, 8.0
@@ -204,6 +206,7 @@ class Sketcher(TreeRefinement):
             seen |= ((tree.low <= self._wanted[1]) & (tree.high >= self._wanted[0])).all(axis=1)
             near = self._beside(cells, seen) if depth <= EDGE else True  # beyond, cells outnumber the states
             kept = near & (promising | (kept & (depth < EDGE)))
+            kept |= seen[cells] & ((seen[cells] & ~promising).sum() <= MOST_DOUBTED)
         kept = kept | np.isin(cells, centre)
         work = self._work - start
         late = self._work > MOST_WORK / 2 or tree.volumes(cells[kept]).sum() < MUCH_OPEN * covered
