@@ -14,9 +14,10 @@ ROOT = Path(__file__).parents[1]
 MODELS = {f"{path.parent.name}_{path.stem}": path for path in ROOT.glob("models/*/*.toml")}
 BUNDLES = sorted(path.name for path in (ROOT / "certificates").iterdir() if path.is_dir())
 VOLUMES = {
-    "double_integrator_problem": {"imitation": 0.5 * 12, "stability": 0.9 * 12},
-    "drone_problem": {"imitation": 0.23 * 3000, "stability": 0.9 * 3000},
-    "reactor_problem": {"imitation": 0.25 * 0.4**4, "stability": 0.5 * 0.4**4},
+    "double_integrator_problem": {"imitation": 0.55 * 12, "stability": 0.9 * 12},
+    "drone_problem": {"imitation": 0.27 * 3000, "stability": 0.9 * 3000},
+    "reactor_problem": {"imitation": 0.5 * 0.4**4, "stability": 0.9 * 0.4**4},
+    "tank_problem": {"imitation": 0.5 * 0.6},
     "heat_fast": {"ellipsoid": 30},
     "heat_slow": {"ellipsoid": 95, "main": 140},
     "heat_three_modes": {"ellipsoid": 5000, "main": 10_000},
