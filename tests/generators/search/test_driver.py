@@ -69,7 +69,7 @@ def test_a_second_run_bounds_only_what_the_first_did_not(tmp_path, monkeypatch):
 def test_no_cell_counts_as_returning_that_there_was_no_time_to_follow(monkeypatch, late):
     loop, _ = stated({"x": "0.5*x"}, 'kind = "stability"; near = {x = 0}', limits="[-1, 1]")
     cells = Tree(-np.ones(1), np.ones(1)).cover(np.zeros(1))
-    returns, keep = Returns(Flow(loop, TRUE, Scheme(1, 8, 8)), cells, Budget(turn=Turn(1))), Returns._keep
+    returns, keep = Returns(Flow(loop, TRUE, Scheme(1, 8, 8)), cells, np.ones(1), Budget(turn=Turn(1))), Returns._keep
     monkeypatch.setattr(Returns, "_keep", lambda self, nodes: (self.budget.charge(2 * late), keep(self, nodes)))
     returns.grow(None)
     assert returns.tree.proved() == (0 if late else 1)
