@@ -10,7 +10,7 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import minimize
 
 from tests.generators.mpc.test_mpc import read
-from verifier import audit_problem
+from verifier import audit_problem, read_problem
 
 MODEL = Path(__file__).parents[2] / "models/tank"
 TEXT = (MODEL / "problem.toml").read_text()
@@ -126,3 +126,7 @@ def test_the_network_follows_the_mpc_on_the_true_plant(figures, start, setpoint,
 def test_one_terminal_cost_serves_setpoints_over_most_of_the_tank(tmp_path):
     """No multiple of the Riccati matrix at their middle does."""
     assert audit_problem(read(tmp_path, ("[0.7, 1.1]", "[0.4, 1.45]"), text=ALONE), workers=1).verdict == "proved"
+
+
+def test_the_search_proves_the_model():
+    assert audit_problem(read_problem(MODEL / "problem.toml")).verdict == "proved"

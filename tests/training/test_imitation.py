@@ -112,6 +112,12 @@ def test_a_miss_exits_with_4_and_says_what_to_change():
     assert "widen `layers` to [12]" in done.stdout and Path("policy.onnx").exists()
 
 
+@pytest.mark.parametrize(("box", "code"), [("p = [-0.5, 0.5], v = [-0.3, 0.3]", 0), ("p = [0, 2], v = [0, 1]", 4)])
+def test_starts_without_a_plan_are_a_miss(box, code):
+    summary = train_problem(written(PLANT, MPC, f'[guarantees.i]\nkind = "imitation"\nfrom = {{ {box} }}\n', TRAINING))
+    assert summary.exit_code == code and ("finds no plan from" in summary) == bool(code)
+
+
 def test_false_premises_stop_training_before_any_label():
     source = PLANT + MPC.replace('tightening = "tube"', "terminal_level = 0.01") + TRAINING
     summary = train_problem(written(source))

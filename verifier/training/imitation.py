@@ -12,6 +12,7 @@ import numpy as np
 from verifier.generators.mpc.planner import Planner, planner_for, require_plannable
 from verifier.generators.mpc.tightening import find_tightening
 from verifier.generators.search.answer import Cause
+from verifier.generators.search.shortfalls import place
 from verifier.problem import functions as fn
 from verifier.problem.digits import ALL_DIGITS, digits_apart, figure, percent
 from verifier.problem.errors import BadInput, shown
@@ -20,6 +21,7 @@ from verifier.problem.model import Guarantee, Imitation, Loop, Mpc, Problem, Sta
 from verifier.problem.syntax.fields import at
 from verifier.runtime.budget import Budget
 from verifier.runtime.outputs import Output
+from verifier.simulation.sampling import scatter
 from verifier.simulation.simulator import values_at
 from verifier.training.aggregation import LEAST_FOLLOWED, Aggregation, Task, Trial
 from verifier.training.experts import function_expert, network_expert
@@ -34,6 +36,8 @@ from verifier.validation.training import Training
 Listener = Callable[[str], None]
 PREMISES_TIME = 400.0
 """In seconds: what an audit's search has by default."""
+TRIED_STARTS = 512
+"""Of `from`, to see whether the MPC has a plan there."""
 BACKUP_GAINS = (1, 1 / 2, 1 / 4, 1 / 8)
 """Multiples of an MPC's terminal law, to guide the network outside the feasible set. A gentle one may keep limits."""
 
@@ -157,13 +161,27 @@ def _advice(run: Aggregation, required: Labels, mpc: Mpc | None) -> str:
     return f"Try: {'; or '.join(ways)}."
 
 
+def _without_a_plan(task: Task, planner: Planner) -> list[str]:
+    """The sentences on the starts of `from` at which the MPC has no law to imitate, if any are found."""
+    for box in task.starts:
+        starts = scatter(box[0], box[1], TRIED_STARTS, np.random.default_rng(0))
+        if len(lost := starts[~planner.solve(starts).feasible]):
+            where = place(task.loop.states + task.loop.parameters, lost[0])
+            return [
+                f"The solver finds no plan from {len(lost):,} of {len(starts):,} starts in `from`, such as {where}. "
+                "No network can imitate the MPC there.",
+                "Try: narrow `from`; or lengthen mpc.horizon.",
+            ]
+    return []
+
+
 def train_imitation(
     problem: Problem, training: Training, output: Output, expert: object, progress: Listener, notice: Listener
 ) -> Summary:
     mpc = None if training.expert or expert is not None else problem.mpc
     with at("training"):
         options = read_options(training.options, len(problem.loop.inputs), mpc)
-    lines, cover = [f"Wrote {output.path}."], None
+    lines, cover, planless = [f"Wrote {output.path}."], None, []
     if mpc:
         arguments = whole_law(problem.loop, training)[0]
         require_plannable(mpc)
@@ -175,6 +193,7 @@ def train_imitation(
         planner = planner_for(mpc, Budget(progress=progress))
         labeller = Labeller(planner, output.path.with_suffix(".labels"), progress)
         run = Aggregation(_mpc_task(problem, arguments, planner, labeller), training, options, progress)
+        planless = _without_a_plan(run.task, planner)
     else:
         run = Aggregation(_own_task(problem, training, expert, progress), training, options, progress)
     if options.cover == "uniform":
@@ -197,4 +216,6 @@ def train_imitation(
         share = percent(run.converging(options.samples // 4), "down", 2)
         lines.append(f"From about {share} of the limits, the simulated loop keeps them and converges.")
     accuracy, met = _accuracy(run, cover or run.labels[run.firm], trial, mpc)
-    return Summary.of([*lines, *accuracy, "None of this is a proof: run `verifier audit`."], met)
+    return Summary.of(
+        [*lines, *accuracy, *planless, "None of this is a proof: run `verifier audit`."], met and not planless
+    )

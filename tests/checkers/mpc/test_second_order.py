@@ -12,7 +12,7 @@ from verifier.checkers.mpc.regularity import POINT, Enclosure
 from verifier.checkers.mpc.tube import Tube, stage_weights
 from verifier.generators.mpc.assessment import law_method
 from verifier.generators.mpc.curvature import Chooser
-from verifier.generators.mpc.labels import FLOOR, labelled
+from verifier.generators.mpc.labels import FLOOR, guessed, labelled
 from verifier.generators.mpc.metric import Plant
 from verifier.generators.mpc.planner import Planner, planner_for
 from verifier.generators.mpc.terminal import find_design
@@ -45,6 +45,27 @@ def test_the_radius_holds_the_law_however_wrong_the_guess(tmp_path, changes):
             assert (radii < np.inf).sum() > 20 and (misses <= radii + 1e-7)[radii < np.inf].all()
             assert size or reach or np.median(radii) < planner.plan.mpc.error.radius / 5
             assert not size or planner.plan.mpc.memory or (misses / radii).max() > 0.1
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_multiplier_that_falls_to_zero_in_a_cell_is_not_charged_to_the_other_limit(tmp_path, side):
+    narrow = ("v = [-1, 1]", "v = [-0.7, 0.7]"), (" - 0.02*v**3 + 0.02*sin(p)", ""), ("horizon = 4", "horizon = 8")
+    planner = planner_for(read(tmp_path, ROBUST, *narrow).mpc)
+    plans, enclosure = sampled(planner, 2000, np.random.default_rng(0)), Enclosure(planner.plan)
+    curvature = Chooser(planner, enclosure, plans[:100]).everywhere(100).curvature
+    only = ((plans.multipliers != 0).sum(axis=1) == 1) & ~plans.bounds.any(axis=1)
+    sizes = side * plans.multipliers[:, :-1].sum(axis=1)
+    plans, signs = plans[only & (sizes > 0)], np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
+    labels, corners = labelled(planner, plans), (plans.states[:, None] + 0.02 * signs).reshape(-1, 2)
+    laws, guess = (
+        planner.solve(corners),
+        enclosure.guess(plans.states - 0.02, plans.states + 0.02, labels, law_method(2)),
+    )
+    misses = np.abs(guessed(planner, labels.repeat(4, axis=0), corners) - laws.inputs)[:, 0].reshape(-1, 4).max(axis=1)
+    falls = ~laws.multipliers.any(axis=1).reshape(-1, 4).all(axis=1) & (guess.violation <= 0)
+    radii = enclosure.radii(guess, curvature)[falls]
+    assert falls.sum() > 2 and guess.slackness[falls].max() < 1e-5
+    assert (misses[falls] <= radii).all() and misses[falls].max() > 1e-4 and np.median(radii) < 0.12
 
 
 def condensed(plan, slopes, halves, added):

@@ -70,13 +70,21 @@ def pulled_back(mpc: Mpc) -> tuple[list[str], list[Node]]:
     return axes + costates, (jacobian if can_jump(weighed) else gradients)(weighed, axes)[0]
 
 
+def one_sided(multiplier: Node, centre: dict[str, Node]) -> tuple[Node, Node]:
+    """Those of a state's upper and lower limit, both at least zero. The sign at the `centre` says which is used."""
+    above = fn.step(substitute([multiplier], centre)[0], "side")
+    return fn.select(above, fn.relu(multiplier), 0), fn.select(above, 0, fn.relu(-multiplier))
+
+
 def guess_tape(plan: Tube, degree: int, moved: bool = False) -> Tape:
     """Watches the fields of `Guess`. If `moved`, each input is moved by one more variable, within its limits."""
     mpc, width, count, steps = plan.mpc, plan.width, len(plan.mpc.R), range(plan.mpc.horizon)
     data, guessed = guesses(mpc, len(steps) * count, degree, len(steps) * len(mpc.results) - width + 1)
     functions = iter(guessed)
     inputs = [within_limits(plan, n, [next(functions) for _ in range(count)]) for n in steps]
-    multipliers = [[next(functions) if n else constant(0) for _ in range(width)] for n in steps]
+    centre = dict(zip(data[: len(mpc.arguments)], map(variable, data[len(mpc.arguments) :]), strict=False))
+    sides = [[one_sided(next(functions), centre) for _ in range(width * bool(n))] for n in steps]
+    multipliers = [[above - below for above, below in step] or [constant(0)] * width for step in sides]
     prices = [[fn.relu(next(functions)) for _ in mpc.constraints] for _ in steps]
     if moved:
         data += (moves := [f"#move {n} {i}" for n in steps for i in range(count)])
@@ -101,8 +109,8 @@ def guess_tape(plan: Tube, degree: int, moved: bool = False) -> Tape:
         between += costate
         for m, value, ceiling in zip(prices[n], plan.constraints(point), plan.ceilings[n].tolist(), strict=True):
             slackness.append(m * (ceiling - value))
-        for m, x, a, b in zip(multipliers[n], states[n], low, high, strict=False) if n else ():
-            slackness += [fn.relu(m) * (b - x), fn.relu(-m) * (x - a)]
+        for (above, below), x, a, b in zip(sides[n], states[n], low, high, strict=False):
+            slackness += [above * (b - x), below * (x - a)]
     return lower(data, watched=[*watched, terminal, cost, total(slackness), violation(kept)], symbols_at=between)
 
 

@@ -193,9 +193,7 @@ class Covering(Growth):
 
     @property
     def _needed(self) -> Mask:
-        low, high, box = self.tree.low[self.open], self.tree.high[self.open], self.wanted
-        touching, crossing = (low <= box[1]) & (high >= box[0]), (low < box[1]) & (high > box[0])
-        return np.asarray(np.where(box[0] < box[1], crossing, touching).all(axis=1))
+        return self.tree.meeting(self.wanted, self.open)
 
     def status(self) -> str:
         return f"covering the starts: {self._needed.sum():,} cells open"

@@ -26,6 +26,7 @@ from verifier.generators.mpc.tightening import find_tightening, not_assumed
 from verifier.generators.search.answer import Cause, Search, Shortfall
 from verifier.generators.search.resuming import stage
 from verifier.generators.search.shortfalls import place, ran_out
+from verifier.generators.search.tree import Box, Tree
 from verifier.problem.conditions import TRUE
 from verifier.problem.digits import figure, percent
 from verifier.problem.graph import Array
@@ -43,6 +44,8 @@ RESTS = 1, 17, 5, 3
 """By the number of setpoints: at so many values of each, the cover is refined around the rest point."""
 TRIALS, CALIBRATION = 192, 64
 """The plans on which the second-order condition is tried, and those that calibrate the search."""
+FEW_STATES = 3
+"""With more, the search ends for lack of work, so a proof that costs more on each cell covers less."""
 NEARLY_AS_LARGE, FLOOR_FACTOR = 0.9, 3.0
 """Where `global_optimum` is assumed, it is still proved if that keeps this share of the plans. Where it is not, it is
 proved if that seems to keep so many times the least `share`.
@@ -91,6 +94,12 @@ NOT_REGULAR = Shortfall(
     "smooth the plant, or raise Q and R's smallest entries",
     cause=Cause.NOT_CONVEX,
 )
+
+
+def _open_starts(tree: Tree, wanted: Box) -> Array:
+    """A start from `wanted` in each open cell that has one. The largest cells come first."""
+    cells = np.flatnonzero(tree.meeting(wanted) & (tree.axis < 0) & (tree.value == np.inf))
+    return np.clip(tree.middles(cells), *wanted)
 
 
 class _Unwitnessed(Search):
@@ -178,7 +187,8 @@ class _Imitation:
             found = replace(found, notes={**notes, **found.notes})
             if not found.shortfalls:
                 return found if each.everywhere else self._if_global(found)
-            if (first := first or found) and self.budget.left < 0:
+            first = first or found
+            if self.budget.left < 0 or found.shortfalls[0].cause is Cause.CELLS:
                 break
         return first or Search(shortfalls=(NOT_REGULAR,))
 
@@ -194,7 +204,8 @@ class _Imitation:
         if guarantee.start:
             worthwhile = everywhere >= local
         elif "global_optimum" in guarantee.assume:
-            worthwhile = everywhere >= NEARLY_AS_LARGE * local
+            cheap = len(self.loop.states) <= FEW_STATES or not far.curvature.halvings
+            worthwhile = cheap and everywhere >= NEARLY_AS_LARGE * local
         else:
             worthwhile = everywhere >= min(NEARLY_AS_LARGE * local, FLOOR_FACTOR * guarantee.share / followed)
         shares = f"among all plans for {percent(everywhere, 'down')} of the states sampled, and near the guess for "
@@ -241,12 +252,10 @@ class _Imitation:
             if late or self.budget.left < 0:
                 reason, advice = f"time ran out, and {reason}", f"raise --time-limit, or {advice}"
                 return (Shortfall("coverage", reason, advice, cause=Cause.TIME),)
-            return (Shortfall("coverage", reason, advice, cause=Cause.TOO_WIDE),)
+            return (Shortfall("coverage", reason, advice, cause=Cause.CELLS if sketcher.crowded else Cause.TOO_WIDE),)
 
         if wanted:
-            inside = ((tree.low <= wanted[1]) & (tree.high >= wanted[0])).all(axis=1)
-            smallest = np.flatnonzero(inside & (tree.axis < 0) & (tree.value == np.inf))[-512:]
-            self.suspects.append(np.clip(tree.low[smallest] / 2 + tree.high[smallest] / 2, *wanted))
+            self.suspects.append(_open_starts(tree, wanted)[-512:])
         if not (tree.value < np.inf).any():
             return Search((), unshown("the error was not bounded on any cell"), notes)
         law = assessor.written(tree, sketcher.labels)
@@ -260,25 +269,27 @@ class _Imitation:
         notes["cover"] = f"{share} of the limits, in {len(law.sketch.radii):,} cells with {labels:,} labels"
         notes["cover"] += f"; the loop stays in it from {percent(returns.tree.proved(), 'down')}"
         starts, cells = returns.tree.patch()
+        missing = unshown(*self._diagnosis(returns.tree, wanted)) if wanted and not returns.tree.holds(wanted) else ()
         if not len(cells):
             reason = f"the loop is not shown to stay in the {share} of the limits where the error is bounded"
-            return Search((), unshown(reason), notes)
+            return Search((), missing or unshown(reason), notes)
         steps = returns.tree.label[cells].astype(np.uint8).tobytes()
         region = projection(self.guarantee.mpc, starts.cover()) if self.guarantee.mpc.setpoints else None
         if region and not any(region.marks):
             reason = "from no state is the loop shown to stay where the error is bounded at every setpoint"
-            return Search((), unshown(reason, f"narrow the setpoints, {ADVICE}"), notes)
+            return Search((), missing or unshown(reason, f"narrow the setpoints, {ADVICE}"), notes)
         certificates = law, Coverage(law.design, law.sketch, law.method, starts, steps, scheme, region, assessor.pieces)
-        if wanted is None or starts.cover().worst(wanted[0][None], wanted[1][None])[0] < np.inf:
-            return Search(certificates, notes=notes)
-        points = scatter(*wanted, 4096, np.random.default_rng(0))
-        where = place(self.loop.states, point := points[starts.cover().worst(points, points).argmax()])
+        return Search(certificates, missing, notes)
+
+    def _diagnosis(self, region: Tree, wanted: Box) -> tuple[str, str]:
+        """Why the region lacks some of these starts, and what to try."""
+        where = place(self.loop.states, point := _open_starts(region, wanted)[0])
         reason = f"from part of `from`, near {where}, the loop is not shown to stay where the error is bounded"
         advice, passed = f"shrink `from`, {ADVICE}", self._visited(point, point, 2)
         if self.falsifier.errors(self.planner.solve(passed)).max() < self.guarantee.mpc.error.radius / 2:
             reason += "; it keeps within half of the error in simulation, but the bound on the law is too wide"
             advice = "keep `from` away from active constraints, raise `approximation_error`, or ask for a `probability`"
-        return Search(certificates, unshown(reason, advice), notes)
+        return reason, advice
 
     def _visited(self, low: Array, high: Array, count: int = STARTS) -> Array:
         """States that the loop passes from this box."""

@@ -14,8 +14,8 @@ from verifier.problem.graph import Array
 
 BACKOFF = 1.5
 """A constraint that a label breaks on a cell is tightened by this many times the excess."""
-FLOOR = 2e-5
-"""Every label keeps this share of each constraint free, for rounding."""
+FLOOR = 2e-6
+"""Every label keeps this share of each constraint free, for rounding. Times its multiplier, that adds to the gap."""
 
 
 def labelled(planner: Planner, plans: Plans, degree: int = 1) -> Array:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -25,7 +26,9 @@ from verifier.runtime.budget import Budget
 BLIND, EDGE = 7, 14
 """Up to these depths, a cell whose centre fails is split anywhere, and next to cells with a chance."""
 DEEPEST, USUAL_DEPTH = 26, 20
-"""No cell is split past the first. A centre has a chance if its label would serve a cell at the second."""
+"""Cells are split up to the first. A centre has a chance if its label would serve a cell at the second."""
+DEEPEST_NEEDED = 40
+"""The limit instead, while a cell is open that the loop passes from `from`."""
 LEAST_ACTIVE, ACTIVE_TRIALS = 0.2, 16
 """If a smaller share of the centres with an active constraint have a chance, only a few of a batch are solved."""
 EXACT = 0.15
@@ -36,7 +39,7 @@ LEAST_GAIN = 0.02
 """The edge is left alone once the open cells are less than this share of the covered ones."""
 LEAST_YIELD, MUCH_OPEN = 1e-3, 0.25
 """The search ends when a second's work adds less than the first share of the cover, unless the second is still open."""
-SOLVE_COST, LEVEL_WORK, MOST_WORK = 15, 30.0, 150.0
+SOLVE_COST, LEVEL_WORK, MOST_WORK = 15, 48.0, 240.0
 """The work of a solve, in enclosed guesses; and in rough seconds, the most of a level and of the search."""
 MOST_CELLS, MOST_SOLVES = 300_000, 20_000
 """A level has at most so many cells. After so many solves, cells share the labels that there are."""
@@ -46,6 +49,8 @@ AT_ONCE = 512
 """The cells that get labels together. Later ones can borrow those."""
 MOST_DOUBTED = 512
 """The claim needs each cell that the loop passes from `from`. So many of a level are split even without a chance."""
+NEAREST, MOST_SETS = 24, 3
+"""Among so many nearest labels, the nearest with each of so many active sets is tried before a solve."""
 MOST_CORNERS = 16
 """The corners of a cell at which a label's constraints are tried."""
 TRIALS, MOST_ASPECT = 48, 8.0
@@ -63,6 +68,10 @@ class Sketcher(TreeRefinement):
         self._first_solve, self._rng = planner.solves, np.random.default_rng(0)
         self._finest = self._spans * 2.0 ** (-USUAL_DEPTH / self.width)
         self._active: list[bool] = []
+        self.crowded = False
+        """Whether the search ended because `from` needs more cells than a level has."""
+        self._sets = np.zeros(1, int)
+        """By label, a checksum of its active set; zero if its constraints were tightened."""
         signs = np.array([*itertools.islice(itertools.product((0, 1), repeat=self.width), 1024)])
         self._corners = signs[:: -(-len(signs) // MOST_CORNERS) | 1]
 
@@ -86,7 +95,9 @@ class Sketcher(TreeRefinement):
             plans = planner.solve(centres[some], margins[some], guess if warm else None, quick=warm)
             if plans.solved.any():
                 rows[some[plans.solved]] = len(self.labels) + np.arange(plans.solved.sum())
-                self.labels = np.vstack([self.labels, labelled(planner, plans[plans.solved], self.degree)])
+                self.labels = np.vstack([self.labels, labelled(planner, plans := plans[plans.solved], self.degree)])
+                signs = np.sign(np.hstack([plans.bounds, plans.multipliers])).astype(np.int8)
+                self._sets = np.append(self._sets, [1 + crc32(row.tobytes()) for row in signs])
         return rows
 
     def _tightened(self, nodes: Nodes) -> Nodes:
@@ -99,7 +110,18 @@ class Sketcher(TreeRefinement):
         tight = most.max(axis=1) > 0
         backoff = BACKOFF * most[tight] - excesses(planner, labels[tight], self._centres(nodes[tight]), self.degree)
         rows[tight] = self._solved(nodes[tight], FLOOR * planner.sizes + np.where(most[tight] > 0, backoff, 0.0))
+        self._sets[rows] = 0
         return rows
+
+    def _neighbours(self, nodes: Nodes, full: bool) -> Nodes:
+        """By rank and cell: the rows of the nearest labels that differ in their active sets, and then zeros."""
+        known = self._used() if full else np.arange(len(self.labels))
+        if not len(known := known[self._sets[known] > 0]):
+            return np.zeros((0, len(nodes)), int)
+        places, ranks = KDTree(self.labels[known, : self.width] / self._spans), 1 + np.arange(min(NEAREST, len(known)))
+        sets = self._sets[rows := known[places.query(self._centres(nodes) / self._spans, ranks)[1]]]
+        rows[np.tril(sets[:, :, None] == sets[:, None], -1).any(axis=2)] = 0
+        return np.take_along_axis(rows, np.argsort(rows == 0, axis=1, kind="stable"), axis=1).T[:MOST_SETS]
 
     def _used(self) -> Nodes:
         return np.unique(self.tree.label[self.tree.value < np.inf])
@@ -110,16 +132,15 @@ class Sketcher(TreeRefinement):
         return len(used) + 2 * AT_ONCE >= MOST_LABELS or size >= MOST_BYTES or solves >= MOST_SOLVES
 
     def _relabel(self, nodes: Nodes, full: bool) -> Assessment:
-        """Gives each cell a label that is exact at its centre: its own, the nearest or a new one. Assesses it there."""
+        """Gives each cell a label that is exact at its centre: its own, a neighbour or a new one. Assesses it there."""
         tree, centres = self.tree, self._centres(nodes)
         found = self.assessor.assess(centres, centres, self.labels, tree.label[nodes], prove=False)
 
         def inexact() -> Nodes:
             return np.flatnonzero(~found.feasible | (found.radius > EXACT))
 
-        if len(known := self._used() if full else np.arange(1, len(self.labels))):
-            some, places = inexact(), KDTree(self.labels[known, : self.width] / self._spans)
-            rows = known[places.query(centres[some] / self._spans)[1]]
+        for rows in self._neighbours(nodes, full):
+            rows = rows[some := inexact()]
             rows[rows == tree.label[nodes[some]]] = 0
             other = self.assessor.assess(centres[some], centres[some], self.labels, rows, prove=False)
             better = other.feasible & ((other.radius < found.radius[some]) | ~found.feasible[some])
@@ -201,20 +222,23 @@ class Sketcher(TreeRefinement):
             kept = promising
         else:
             kept = promising & ~edge
+        needed = np.zeros(len(cells), bool)
         if self._visited is not None and self._wanted and depth >= BLIND:
-            seen = np.isin(np.arange(len(chance)), tree.descend(0, self._visited))
-            seen |= ((tree.low <= self._wanted[1]) & (tree.high >= self._wanted[0])).all(axis=1)
+            seen = np.isin(np.arange(len(chance)), tree.descend(0, self._visited)) | tree.meeting(self._wanted)
             near = self._beside(cells, seen) if depth <= EDGE else True  # beyond, cells outnumber the states
-            kept = near & (promising | (kept & (depth < EDGE)))
-            kept |= seen[cells] & ((seen[cells] & ~promising).sum() <= MOST_DOUBTED)
+            kept, needed = near & (promising | (kept & (depth < EDGE))), seen[cells]
+            kept |= needed & ((needed & ~promising).sum() <= MOST_DOUBTED)
         kept = kept | np.isin(cells, centre)
         work = self._work - start
         late = self._work > MOST_WORK / 2 or tree.volumes(cells[kept]).sum() < MUCH_OPEN * covered
         spent = self._work > MOST_WORK or (late and covered - before < LEAST_YIELD * work * before)
-        if depth >= DEEPEST or (spent and not self._wanted):
+        if depth >= (DEEPEST_NEEDED if needed.any() else DEEPEST) or (spent and not self._wanted):
             return cells[:0]
         most = int(min(MOST_CELLS, LEVEL_WORK * count / (work + 1e-9))) // 2
-        order = np.lexsort((found.cost, edge, ~promising))  # a hole also costs the starts that pass through it
+        self.crowded = bool(needed.sum() > most or (depth >= DEEPEST and kept.sum() > most))
+        if self.crowded or not kept[needed].all():
+            return cells[:0]  # the claim is out of reach
+        order = np.lexsort((found.cost, edge, ~promising, ~needed))  # a hole also costs the starts that pass through it
         return cells[order[kept[order]][:most]]
 
     def _axis(self, cells: Nodes) -> int:

@@ -16,6 +16,7 @@ from verifier.bounds.flowpipes.flow import BATCH, Flow
 from verifier.bounds.sets.cover import Cover
 from verifier.checkers.mpc.coverage import with_setpoints
 from verifier.checkers.propagation import Mask, Patch, ReachSets, covered
+from verifier.generators.mpc.regularity import DEEPEST_NEEDED
 from verifier.generators.search.driver import TreeRefinement
 from verifier.generators.search.tree import Box, Nodes, Tree
 from verifier.problem.digits import percent
@@ -27,8 +28,8 @@ from verifier.simulation.simulator import Simulator
 MOST_STEPS = 120
 """A certificate has one byte for a cell's steps."""
 MOST_CELLS, DEEPEST = 500_000, 28
-"""Of a level, and of levels."""
-LEAST_GAIN, GAIN_A_CELL, MUCH_OPEN = 0.005, 1e-7, 0.3
+"""Of a level, and of levels but for the starts that are asked for."""
+LEAST_GAIN, GAIN_A_CELL, MUCH_OPEN = 0.003, 3e-8, 0.3
 """The search ends when two levels in a row, or one crowded one, add less than the first share of the region and the
 second for each cell; but not while the third is still open.
 """
@@ -65,15 +66,15 @@ class Returns(TreeRefinement):
             promising = failed & (central | self.stays(self._rng.uniform(low, high)) | edge)
         else:
             promising = self._nearby.worst(low, high) > 0
-        promising &= self._pays(len(cells), tree.volumes(cells[promising]).sum())
+        promising &= self.round < DEEPEST and self._pays(len(cells), tree.volumes(cells[promising]).sum())
         if wanted is not None and tree.holds(wanted):
             return cells[:0]
         if wanted is not None:
-            needed = failed & ((low <= wanted[1]) & (high >= wanted[0])).all(axis=1)
+            needed = failed & tree.meeting(wanted, cells)
             if 2 * needed.sum() <= MOST_CELLS and self.stays(np.clip(tree.middles(cells[needed]), *wanted)).all():
-                promising |= needed
+                promising |= needed & (self.round < DEEPEST_NEEDED)
         order = np.argsort(~central, kind="stable")
-        return cells[order[promising[order]][: MOST_CELLS // 2 * (self.round < DEEPEST)]]
+        return cells[order[promising[order]][: MOST_CELLS // 2]]
 
     def _pays(self, count: int, left: float) -> bool:
         """Whether to go on after a level of so many cells, with this share of the limits still open."""

@@ -17,14 +17,24 @@ from verifier.generators.search.answer import Cause, Search, Shortfall
 from verifier.guarantee.arithmetic import arithmetic, rounding_bound
 from verifier.problem.digits import figure
 from verifier.problem.graph import variables
-from verifier.problem.model import Guarantee, Loop
+from verifier.problem.model import Guarantee, Imitation, Loop
 from verifier.problem.rounding import ideal, is_quantised
 from verifier.runtime import journal
 from verifier.runtime.budget import Budget, OutOfTime, Standing
 
 Searcher = Callable[[Loop, Guarantee, Budget], Search]
-UNRELATED = {Cause.TIME, Cause.MEMORY, Cause.FALSE, Cause.MARGINAL, Cause.NOT_ISOLATED, Cause.FAILS_IN_SIMULATION}
+UNRELATED = {
+    Cause.TIME,
+    Cause.MEMORY,
+    Cause.FALSE,
+    Cause.MARGINAL,
+    Cause.NOT_ISOLATED,
+    Cause.NOT_CONVEX,
+    Cause.FAILS_IN_SIMULATION,
+}
 """Obstacles that exact arithmetic does not remove. Simulation is in doubles, so only a quantiser shows in it."""
+SLIGHT = 0.02
+"""Of an MPC's approximation error: less rounding than this is not worth a second cover."""
 FAR = 1e3
 """Stands for a state's infinite limit, in the look at whether an input saturates."""
 
@@ -67,6 +77,9 @@ def with_exact_fallback(search: Searcher, loop: Loop, guarantee: Guarantee, budg
     causes = {each.cause for each in found.shortfalls if each.premise not in guarantee.assume}
     unrelated = UNRELATED - {Cause.FAILS_IN_SIMULATION} if is_quantised(loop) else UNRELATED
     if not causes or (causes & unrelated and Cause.ROUNDING not in causes) or budget.over:
+        return found
+    slight = SLIGHT * min(guarantee.mpc.error.sides) if isinstance(guarantee, Imitation) and not clip else 0.0
+    if slight and rounding_bound(loop, guarantee) < slight:
         return found
     budget.standing.answer = found
     if Cause.ROUNDING in causes and can_be_disturbed(loop, guarantee):

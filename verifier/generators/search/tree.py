@@ -74,6 +74,12 @@ class Tree:
         """Whether the proved cells cover the box."""
         return bool(self.cover().worst(box[0][None], box[1][None])[0] < np.inf)
 
+    def meeting(self, box: Box, nodes: Nodes | slice = slice(None)) -> Mask:
+        """Which nodes have a part of the box. A common face counts only where the box is flat."""
+        low, high = self.low[nodes], self.high[nodes]
+        touching, crossing = (low <= box[1]) & (high >= box[0]), (low < box[1]) & (high > box[0])
+        return np.asarray(np.where(box[0] < box[1], crossing, touching).all(axis=1))
+
     def descend(self, start: ArrayLike, points: Array) -> Nodes:
         """The cell that holds each point, given a node that does, or one for all."""
         nodes = np.full(len(points), start)
