@@ -20,6 +20,7 @@ from verifier.generators.mpc.curvature import Chooser
 from verifier.generators.mpc.labels import FLOOR, labelled
 from verifier.generators.mpc.mismatch import Falsifier
 from verifier.generators.mpc.planner import Planner, planner_for
+from verifier.generators.probability.imitation import _around
 from verifier.runtime.budget import Budget
 
 LAW = "min(sqrt(s) - 1.15*(x - s), x + 0.63)"
@@ -125,3 +126,14 @@ def test_samples_draw_their_setpoints(tmp_path):
     found = audit_problem(problem, workers=1).outcomes["main"].finding
     assert found.verdict == "validated" and found.figures["failing_starts"]
     assert all(start["x"] > 1.3 and start["s"] < 0.9 for start in found.figures["failing_starts"])
+
+
+def test_samples_end_in_thin_cells_along_the_rest_points(tmp_path):
+    plan = planner_for(imitating(tmp_path).mpc).plan
+    cells = _around(plan, np.array([[-0.004], [0.004]]), 1).cover()
+    s = np.linspace(0.8, 1.4, 500)
+    for offset in -0.0039, 0.0039:
+        points = np.column_stack([s + offset, s])
+        assert (cells.worst(points, points) < np.inf).all()
+    _, low, high = cells.marked()
+    assert (high - low).max() <= 0.012 and len(low) < 400

@@ -8,6 +8,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import msgspec
 import numpy as np
@@ -38,7 +39,7 @@ from verifier.generators.search.answer import Cause, Shortfall
 from verifier.generators.search.arrays import vector
 from verifier.generators.search.resuming import stage
 from verifier.generators.search.schemes import tune
-from verifier.generators.search.tree import uniform_splits
+from verifier.generators.search.tree import Tree
 from verifier.problem.graph import Array
 from verifier.problem.model import Imitation, Loop, boxes_of, ends, names
 from verifier.runtime.budget import Budget, OutOfTime
@@ -53,8 +54,8 @@ PATCH_SHARES = 0.1 * 3.0 ** -np.arange(6)
 """Of the limits, the half-widths of the patches that are tried. Samples reach a large one sooner."""
 NOISE_FACTOR = 2.0
 """A patch is at least this many times as wide as what the noise reaches in simulation."""
-MOST_HALVINGS, SETPOINT_HALVINGS = 6, 3
-"""Of a patch, and how many more for each setpoint."""
+MOST_HALVINGS, MOST_PATCH_CELLS = 6, 2048
+"""Of a patch."""
 FIRST_SOLVES = 8
 """Of the boxes that no label decides, so many are solved for at first; then twice as many of those still left."""
 MOST_BYTES = 24 << 20
@@ -144,25 +145,35 @@ def _patch(loop: Loop, labeller: Labeller) -> Imitated | None:
     shift, least, spans = lowest / 2 + highest / 2, NOISE_FACTOR * (highest - lowest) / 2, np.ptp(ends(loop.states), 0)
     propagation, known = Propagation(Scheme(2 if width <= 4 else 1, 200, 8 * width + 8)), labeller.labels
     reaches = dict.fromkeys(vector(np.maximum(share * spans[: plan.width], least)) for share in PATCH_SHARES)
-    deepest = [MOST_HALVINGS + SETPOINT_HALVINGS * count for count in range(len(plan.mpc.setpoints) + 1)]
-    for depth in dict.fromkeys([0, min(width, MOST_HALVINGS), *deepest]):
-        for reach in reaches:
-            patch, labeller.labels = _around(plan, np.array([shift - reach, shift + reach]), depth), known
-            with suppress(Rejected):
+    for depth, reach in product(dict.fromkeys([0, min(width, MOST_HALVINGS), MOST_HALVINGS]), reaches):
+        patch, labeller.labels = _around(plan, np.array([shift - reach, shift + reach]), depth), known
+        with suppress(Rejected):
+            if patch:
                 imitation.returning(loop, labeller, patch, STEPS, propagation)
                 return Imitated(plan.design, labeller.curvature, b"", labeller.method, DEPTH, patch, STEPS, propagation)
     return None
 
 
-def _around(plan: Tube, offsets: Array, depth: int) -> Patch:
-    """The cells of this depth that have states within these two rows of offsets from the rest point of their own."""
-    width, setpoints = plan.width, plan.mpc.setpoints
-    low, high = np.hstack([plan.resting[:, :width] + offsets, ends(setpoints)])
-    whole = Patch(vector(low), vector(high), uniform_splits(depth, len(low)), b"\1" * 2**depth)
-    _, low, high = whole.cover().marked()
-    least, most = kernel.enclose(plan.reference[:width], boxes_of(names(setpoints), low[:, width:], high[:, width:]))
-    near = (low[:, :width] <= most + offsets[1]) & (least + offsets[0] <= high[:, :width])
-    return msgspec.structs.replace(whole, marks=near.all(axis=1).tobytes())
+def _around(plan: Tube, offsets: Array, depth: int) -> Patch | None:
+    """Cells that have the states within these two rows of offsets from the rest point of their own setpoints.
+
+    They are halved until the states and the rest point vary about as much as the offsets do, and then `depth` times.
+    """
+    width, setpoints, sides = plan.width, plan.mpc.setpoints, offsets[1] - offsets[0]
+    tree, cells = Tree(*np.hstack([plan.resting[:, :width] + offsets, ends(setpoints)])), np.zeros(1, int)
+    moves = np.ptp(plan.resting[:, :width], axis=0) / sides
+    sizes = np.append(1 + moves, [max(1, moves.max())] * len(setpoints))
+    while (coarse := sizes.max() > 1.5) or depth:
+        cells = tree.split(cells, np.full(len(cells), axis := sizes.argmax()))
+        sizes[axis], depth, low, high = sizes[axis] / 2, depth - (not coarse), tree.low[cells], tree.high[cells]
+        least, most = kernel.enclose(
+            plan.reference[:width], boxes_of(names(setpoints), low[:, width:], high[:, width:])
+        )
+        cells = cells[((low[:, :width] <= most + offsets[1]) & (least + offsets[0] <= high[:, :width])).all(axis=1)]
+        if len(cells) > MOST_PATCH_CELLS:
+            return None
+    tree.value[cells] = 0.0
+    return tree.patch()[0]
 
 
 def _learn(loop: Loop, guarantee: Imitation, labeller: Labeller, end: Imitated, budget: Budget) -> None:
