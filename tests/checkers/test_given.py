@@ -14,6 +14,7 @@ REACH = 'kind = "reach"; horizon = 1; always = "x < 9"; from = {x = [-1, 1], y =
     [
         ("x == y", (0.1, 0.25), (0.4, 0.25), True),
         ("x == -y", (0.1, -0.25), (0.4, -0.25), True),
+        ("x == y and x <= 0.9", (0.1, 0.25), (0.4, 0.25), True),
         ("x == y", (0.3, 0.25), (0.4, 0.25), False),
         ("x == y", (0.1, 0.25), (0.2, 0.25), False),
         ("x == y", (0.4, 0.25), (0.1, 0.25), False),  # the corners are the wrong way round

@@ -122,3 +122,9 @@ def test_a_gain_that_is_only_attained_refutes_nothing():
     loop, guarantee = problem("p")
     with pytest.raises(Rejected, match="not too large"):
         registry.check(loop, replace(guarantee, at_most=0.0), Witness(Steep(Pair((0.0,), (1.0,), (1.0,)))))
+
+
+@pytest.mark.parametrize("divisor", [3, 7, 10])
+def test_the_gain_between_two_states_is_rounded_down(divisor):
+    gain = jacobian.gain_between(*problem(f"x/{divisor}"), Pair((0.0,), (1.0,), (1.0,)))
+    assert 1 / divisor - 1e-9 < gain <= Fraction(1, divisor)

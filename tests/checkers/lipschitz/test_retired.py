@@ -83,3 +83,11 @@ def test_saved_multipliers_pass_with_more_uncertain_weights_than_have_vertices()
 @pytest.mark.parametrize(("upper", "holds"), [(2.01, True), (1.99, False)])
 def test_the_matrix_of_lipsdp_is_definite_only_above_the_gain(upper, holds):
     assert LipSdp(upper, (8.0,)).holds(layered(*problem("2*tanh(x)"))) == holds
+
+
+def test_saved_norms_are_checked_with_more_uncertain_weights_than_have_vertices():
+    keys = 'kind = "lipschitz"; function = "' + " + ".join(f"p{i}*x" for i in range(7)) + '"'
+    ranges = "".join(f"p{i} = {{ between = [0, 1] }}\n" for i in range(7))
+    found = read(source({"x": None}, keys, f"[parameters]\n{ranges}"))
+    [theorem] = registry.check(found.loop, found.guarantees["main"], NormProduct((7 - 1e-7,)))
+    assert 7 <= theorem.claim.upper < 7 + 1e-9
