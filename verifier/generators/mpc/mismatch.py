@@ -13,7 +13,7 @@ from verifier.checkers.mpc.mismatch import CheaperPlan, Mismatch, excluded, reac
 from verifier.checkers.mpc.regularity import Enclosure
 from verifier.generators.mpc.assessment import Assessor
 from verifier.generators.mpc.curvature import Chooser
-from verifier.generators.mpc.labels import FLOOR, labelled
+from verifier.generators.mpc.labels import labelled
 from verifier.generators.mpc.planner import Planner, Plans, rest_points
 from verifier.generators.search.answer import Cause, Shortfall
 from verifier.generators.search.arrays import matrix, vector
@@ -28,6 +28,8 @@ from verifier.simulation.rollout import Rollout
 from verifier.simulation.sampling import admissible, climb, scatter
 from verifier.simulation.simulator import Simulator, values_at
 
+MARGINS = 2e-5, 2e-6, 2e-7
+"""The shares of each constraint that a witness's plan keeps free, in turn. All are above the solver's error."""
 ADVICE = "bring the controller nearer to the law, as by more training, or raise `approximation_error`"
 TRAJECTORIES, STEPS = 32, 24
 """So many trajectories are compared with the law for so many steps, each of which costs a solve."""
@@ -144,7 +146,7 @@ class Falsifier:
     def _by_plans(self, miss: Miss, box: Array) -> tuple[Certificate, ...]:
         planner, plan, cheaper = self.planner, miss.plan, None
         if plan.solved[0]:
-            inside = planner.solve(plan.states, FLOOR / 100 * planner.sizes[None], plan.inputs)
+            inside = planner.solve(plan.states, MARGINS[-1] * planner.sizes[None], plan.inputs)
             kept = inside.solved[0] and inside.cost[0] <= plan.cost[0] * (1 + 1e-3)
             inputs = np.clip((inside if kept else plan).inputs[0], planner.least, planner.most)
             cheaper = matrix(inputs.reshape(-1, planner.count))
@@ -159,7 +161,7 @@ class Falsifier:
         planner, enclosure = self.planner, Enclosure(self.planner.plan)
         curvature = Chooser(planner, enclosure, miss.plan).everywhere(1).curvature
         assessor, tree = Assessor(self.loop, enclosure, curvature, labelled(planner, miss.plan)), Tree(*box)
-        for margin in FLOOR * np.array([1, 0.1, 0.01]):  # the margin to an active limit adds to the gap
+        for margin in MARGINS:  # the margin to an active limit adds to the gap
             plans = planner.solve(miss.plan.states, margin * planner.sizes[None], miss.plan.inputs)
             if plans.solved[0]:
                 labels = labelled(planner, plans)
