@@ -181,7 +181,7 @@ def train_imitation(
     mpc = None if training.expert or expert is not None else problem.mpc
     with at("training"):
         options = read_options(training.options, len(problem.loop.inputs), mpc)
-    lines, cover, planless = [f"Wrote {output.path}."], None, []
+    lines, cover = [f"Wrote {output.path}."], None
     if mpc:
         arguments = whole_law(problem.loop, training)[0]
         require_plannable(mpc)
@@ -193,7 +193,6 @@ def train_imitation(
         planner = planner_for(mpc, Budget(progress=progress))
         labeller = Labeller(planner, output.path.with_suffix(".labels"), progress)
         run = Aggregation(_mpc_task(problem, arguments, planner, labeller), training, options, progress)
-        planless = _without_a_plan(run.task, planner)
     else:
         run = Aggregation(_own_task(problem, training, expert, progress), training, options, progress)
     if options.cover == "uniform":
@@ -216,6 +215,6 @@ def train_imitation(
         share = percent(run.converging(options.samples // 4), "down", 2)
         lines.append(f"From about {share} of the limits, the simulated loop keeps them and converges.")
     accuracy, met = _accuracy(run, cover or run.labels[run.firm], trial, mpc)
-    return Summary.of(
-        [*lines, *accuracy, *planless, "None of this is a proof: run `verifier audit`."], met and not planless
-    )
+    planless = _without_a_plan(run.task, planner) if mpc else []
+    lines += [*accuracy, *planless, "None of this is a proof: run `verifier audit`."]
+    return Summary.of(lines, met and not planless)

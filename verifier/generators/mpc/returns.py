@@ -59,6 +59,8 @@ class Returns(TreeRefinement):
         low, high, central = tree.low[cells], tree.high[cells], self.stays(tree.middles(cells))
         inside = self.cells.worst(low, high) < np.inf
         self._keep(cells[central & inside])
+        if wanted is not None and tree.holds(wanted):
+            return cells[:0]
         volume, failed = tree.proved(), tree.value[cells] > 0
         self._gains.append(volume - before)
         if volume:  # a cell on the cover's edge is split as far as the cover is
@@ -67,8 +69,6 @@ class Returns(TreeRefinement):
         else:
             promising = self._nearby.worst(low, high) > 0
         promising &= self.round < DEEPEST and self._pays(len(cells), tree.volumes(cells[promising]).sum())
-        if wanted is not None and tree.holds(wanted):
-            return cells[:0]
         if wanted is not None:
             needed = failed & tree.meeting(wanted, cells)
             if 2 * needed.sum() <= MOST_CELLS and self.stays(np.clip(tree.middles(cells[needed]), *wanted)).all():

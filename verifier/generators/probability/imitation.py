@@ -147,10 +147,11 @@ def _patch(loop: Loop, labeller: Labeller) -> Imitated | None:
     reaches = dict.fromkeys(vector(np.maximum(share * spans[: plan.width], least)) for share in PATCH_SHARES)
     for depth, reach in product(dict.fromkeys([0, min(width, MOST_HALVINGS), MOST_HALVINGS]), reaches):
         patch, labeller.labels = _around(plan, np.array([shift - reach, shift + reach]), depth), known
+        if patch is None:
+            continue
         with suppress(Rejected):
-            if patch:
-                imitation.returning(loop, labeller, patch, STEPS, propagation)
-                return Imitated(plan.design, labeller.curvature, b"", labeller.method, DEPTH, patch, STEPS, propagation)
+            imitation.returning(loop, labeller, patch, STEPS, propagation)
+            return Imitated(plan.design, labeller.curvature, b"", labeller.method, DEPTH, patch, STEPS, propagation)
     return None
 
 
